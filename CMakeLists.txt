@@ -1,0 +1,56 @@
+cmake_minimum_required(VERSION 3.25)
+project(halfstep VERSION 0.1.0 LANGUAGES CXX)
+
+option(HALFSTEP_APPS "Build the halfstep program" ${PROJECT_IS_TOP_LEVEL})
+option(HALFSTEP_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
+option(HALFSTEP_CUDA "Build the CUDA back end if the toolkit and cuDNN are found" ON)
+option(HALFSTEP_ONEDNN "Use oneDNN 3 if it is found" ON)
+option(HALFSTEP_WERROR "Treat compiler warnings as errors" OFF)
+
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_POSITION_INDEPENDENT_CODE ON)
+if(PROJECT_IS_TOP_LEVEL)
+  if(NOT CMAKE_BUILD_TYPE)
+    set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
+  endif()
+  set(CMAKE_CXX_STANDARD 20)
+  set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+  set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
+  set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
+  set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+endif()
+
+include(third_party/dependencies.cmake)
+
+# Includes read "halfstep/core/tensor.h", whatever the checkout's folder is called.
+set(halfstep_include ${PROJECT_BINARY_DIR}/include)
+file(MAKE_DIRECTORY ${halfstep_include}/halfstep)
+foreach(entry halfstep.h core kernels autograd amp nn optim apps tests)
+  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/${entry} ${halfstep_include}/halfstep/${entry} SYMBOLIC)
+endforeach()
+
+# What every target of ours is compiled with. None of it reaches a program that links the library.
+function(halfstep_configure target)
+  target_include_directories(${target} PRIVATE ${halfstep_include})
+  target_compile_features(${target} PRIVATE cxx_std_20)
+  target_compile_options(${target} PRIVATE
+    $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wpedantic $<$<BOOL:${HALFSTEP_WERROR}>:-Werror>>)
+endfunction()
+
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS core/*.cpp autograd/*.cpp amp/*.cpp nn/*.cpp optim/*.cpp)
+add_library(halfstep ${sources})
+add_library(halfstep::halfstep ALIAS halfstep)
+halfstep_configure(halfstep)
+target_include_directories(halfstep INTERFACE ${halfstep_include})
+target_compile_features(halfstep INTERFACE cxx_std_20)
+target_link_libraries(halfstep PRIVATE fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+add_subdirectory(kernels)
+
+if(HALFSTEP_APPS)
+  add_subdirectory(apps)
+endif()
+if(HALFSTEP_APPS AND HALFSTEP_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

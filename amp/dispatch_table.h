@@ -1,0 +1,96 @@
+// The precision that Autocast gives each op, on every device.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+
+#include "halfstep/autograd/op.h"
+
+namespace halfstep::detail {
+
+enum class Rule : std::uint8_t {
+  /// Sums of many products, where 16 bits are fast and rounding errors average out.
+  low,
+  /// Ops that need FP32's range or precision, in their result too.
+  fp32,
+  /// Ops of several inputs, which meet in the widest.
+  widest,
+  /// Ops that lose nothing in 16 bits and gain nothing from a cast.
+  as_given,
+};
+
+struct Row {
+  Op op;
+  Rule rule;
+};
+
+inline constexpr Row dispatch_table[] = {
+    {Op::leaf, Rule::as_given},
+    {Op::cast, Rule::as_given},
+    {Op::to, Rule::as_given},
+    {Op::clone, Rule::as_given},
+    {Op::reshape, Rule::as_given},
+    {Op::permute, Rule::as_given},
+    {Op::expand, Rule::as_given},
+    {Op::slice, Rule::as_given},
+    {Op::slice_backward, Rule::as_given},
+    {Op::cat, Rule::widest},
+    {Op::gather, Rule::as_given},
+    {Op::scatter_add, Rule::as_given},
+    {Op::add, Rule::widest},
+    {Op::sub, Rule::widest},
+    {Op::mul, Rule::widest},
+    {Op::div, Rule::widest},
+    {Op::neg, Rule::as_given},
+    {Op::abs, Rule::as_given},
+    {Op::sign, Rule::as_given},
+    {Op::maximum, Rule::widest},
+    {Op::minimum, Rule::widest},
+    {Op::where, Rule::widest},
+    {Op::compare, Rule::widest},
+    {Op::pow, Rule::fp32},
+    {Op::exp, Rule::fp32},
+    {Op::log, Rule::fp32},
+    {Op::sqrt, Rule::as_given},
+    {Op::rsqrt, Rule::fp32},
+    {Op::relu, Rule::as_given},
+    {Op::relu_backward, Rule::as_given},
+    {Op::tanh, Rule::as_given},
+    {Op::sigmoid, Rule::as_given},
+    {Op::dropout, Rule::as_given},
+    {Op::sum, Rule::fp32},
+    {Op::mean, Rule::fp32},
+    {Op::var, Rule::fp32},
+    {Op::amax, Rule::as_given},
+    {Op::amin, Rule::as_given},
+    {Op::softmax, Rule::fp32},
+    {Op::log_softmax, Rule::fp32},
+    {Op::matmul, Rule::low},
+    {Op::linear, Rule::low},
+    {Op::attention, Rule::low},
+    {Op::conv2d, Rule::low},
+    {Op::conv2d_input, Rule::low},
+    {Op::conv2d_weight, Rule::low},
+    {Op::max_pool2d, Rule::as_given},
+    {Op::max_pool2d_backward, Rule::as_given},
+    {Op::batch_norm, Rule::as_given},  // Its parameters and statistics stay FP32.
+    {Op::batch_norm_backward, Rule::as_given},
+    {Op::layer_norm, Rule::fp32},
+    {Op::cross_entropy, Rule::fp32},
+    {Op::cross_entropy_backward, Rule::fp32},
+    {Op::mse_loss, Rule::fp32},
+    {Op::unscale, Rule::fp32},
+};
+
+constexpr bool has_every_row_in_order() {
+  for (std::size_t i = 0; i < std::size(dispatch_table); ++i) {
+    if (dispatch_table[i].op != static_cast<Op>(i)) return false;
+  }
+  return std::size(dispatch_table) == op_names.size();
+}
+static_assert(has_every_row_in_order(), "each op in autograd/op.h needs a row here, in the same order");
+
+constexpr Rule rule_of(Op op) { return dispatch_table[static_cast<std::size_t>(op)].rule; }
+
+}  // namespace halfstep::detail

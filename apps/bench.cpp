@@ -1,0 +1,93 @@
+// Times whole training steps on random data that is the same on every device.
+#include <sys/resource.h>
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+
+#include "halfstep/apps/commands.h"
+#include "halfstep/apps/setup.h"
+#include "halfstep/core/check.h"
+
+namespace halfstep::app {
+namespace {
+
+double median(std::vector<double> values) {
+  std::ranges::sort(values);
+  return (values[(values.size() - 1) / 2] + values[values.size() / 2]) / 2;
+}
+
+/// The process's resident peak for the CPU, and the allocator's for a GPU.
+std::int64_t peak_mib(Device device, std::int64_t peak_live_bytes) {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  return device.is_cpu() ? usage.ru_maxrss >> 10 : peak_live_bytes >> 20;
+}
+
+/// Rates so low that the weights stay tame, however long it runs.
+OptimizerDefaults tame_rates(const std::string& optimizer) {
+  if (optimizer == "sgd") return {1e-3, 5e-4};
+  return optimizer == "adamw" ? OptimizerDefaults{1e-5, 1e-2} : OptimizerDefaults{1e-6, 0};
+}
+
+}  // namespace
+
+Output bench(const Flags& flags) {
+  const bool small = flags.workload == "resnet18-32";
+  const std::int64_t side = small ? 32 : 224;
+  const std::int64_t classes = small ? 10 : 1000;
+  const std::int64_t batch = flags.batch.value_or(small ? 128 : 32);
+  const std::int64_t steps = flags.steps.value_or(5);
+  const std::int64_t warmup = flags.warmup.value_or(2);
+  const Device device = choose_device(flags.device);
+
+  manual_seed(0);
+  nn::ResNet18 model({.classes = classes, .small_stem = small, .recompute = flags.recompute});
+  model.to(device);
+  const Tensor images = permute(randn({batch, side, side, 3}, {.device = device}), {0, 3, 1, 2});
+  const Tensor labels = randint(classes, {batch}, {.device = device});
+  const Precision precision(flags.precision, device, model);
+  // A scale that starts low enough for no step to be skipped, since a skipped step does less work.
+  const amp::GradScaler scaler({.enabled = precision.name() == "fp16", .init_scale = 256});
+  const auto optimizer = make_optimizer(flags.optimizer, tame_rates(flags.optimizer.name), model, scaler);
+
+  std::vector<double> milliseconds;
+  std::vector<std::int64_t> peaks;
+  Tensor loss;
+  for (std::int64_t step = 0; step < warmup + steps; ++step) {
+    loss = {};
+    reset_peak_memory(device);
+    const auto start = std::chrono::steady_clock::now();
+    const amp::Autocast autocast = precision.autocast();
+    loss = cross_entropy(model(images), labels);
+    optimizer->backward(loss);
+    optimizer->step();
+    synchronize(device);
+    if (step < warmup) continue;
+    milliseconds.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+    peaks.push_back(memory_stats(device).peak_bytes);
+  }
+
+  const Json result = {{"workload", flags.workload},
+                       {"precision", precision.name()},
+                       {"optimizer", flags.optimizer.name},
+                       {"device", to_string(device)},
+                       {"batch", batch},
+                       {"steps", steps},
+                       {"warmup", warmup},
+                       {"compile", false},
+                       {"nchw", false},
+                       {"keep_memory", true},
+                       {"recompute", flags.recompute},
+                       {"halfstep", HALFSTEP_VERSION},
+                       {"step_ms", std::round(median(milliseconds) * 100) / 100},
+                       {"peak_mib", peak_mib(device, std::ranges::max(peaks))},
+                       {"loss", loss.item()},
+                       {"skipped_steps", warmup + steps - optimizer->steps()},
+                       {"peak_live_bytes", std::ranges::max(peaks)},
+                       {"first_peak_live_bytes", peaks.front()},
+                       {"last_peak_live_bytes", peaks.back()}};
+  return {result, dump(result)};
+}
+
+}  // namespace halfstep::app

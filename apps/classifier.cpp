@@ -1,0 +1,111 @@
+#include "halfstep/apps/classifier.h"
+
+#include <algorithm>
+
+#include "halfstep/apps/run_folder.h"
+#include "halfstep/core/check.h"
+#include "halfstep/core/safetensors.h"
+
+namespace halfstep::app {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::int64_t largest_small_image = 64;
+
+std::vector<std::string> numbers_below(std::int64_t count) {
+  std::vector<std::string> names;
+  names.reserve(count);
+  for (std::int64_t i = 0; i < count; ++i) names.push_back(std::to_string(i));
+  return names;
+}
+
+void apply_config(Classifier& classifier, const Json& config, const std::string& file) {
+  try {
+    classifier.classes = config.at("classes").get<std::vector<std::string>>();
+    classifier.image_size = config.at("image_size").get<std::int64_t>();
+    classifier.normalisation = {config.at("mean"), config.at("std")};
+  } catch (const Json::exception& error) {
+    fail("{}: it is damaged: {}", file, error.what());
+  }
+  classifier.has_names = true;
+  require(std::ssize(classifier.classes) == classifier.options.classes, "{}: it names {} classes, but the weights have {}", file,
+          classifier.classes.size(), classifier.options.classes);
+  require(classifier.image_size > 0 && std::ranges::min(classifier.normalisation.std) > 0,
+          "{}: its image_size and std must be above 0", file);
+}
+
+}  // namespace
+
+Classifier Classifier::load(const std::string& weights, bool recompute) {
+  require(fs::exists(weights), "{}: there is no such file or folder. --weights takes a run's folder or a safetensors file.", weights);
+  const fs::path file = fs::is_directory(weights) ? fs::path(weights) / RunFolder::weights_name : fs::path(weights);
+  const Json config = file.filename() == RunFolder::weights_name ? read_run_config(file.parent_path()) : Json();
+  const StateDict state = halfstep::load(file);
+  const auto has = [&](const char* name, std::int64_t rank) { return state.contains(name) && state.at(name).dim() == rank; };
+  require(has("conv1.weight", 4) && has("fc.weight", 2) && state.at("fc.weight").numel() > 0,
+          "{}: it is not a ResNet18 with torchvision's names, which has conv1.weight and fc.weight", file.string());
+
+  Classifier classifier{{state.at("fc.weight").size(0), state.at("conv1.weight").size(2) == 3, recompute}};
+  // Older files lack the counts of batches, which no result depends on.
+  StateDict complete = state;
+  for (const auto& [name, buffer] : classifier.model->named_buffers()) {
+    if (name.ends_with("num_batches_tracked")) complete.emplace(name, buffer);
+  }
+  try {
+    classifier.model->load_state_dict(complete);
+  } catch (const Error& error) {
+    fail("{}: {}", file.string(), error.what());
+  }
+  classifier.classes = numbers_below(classifier.options.classes);
+  classifier.has_names = false;
+  if (!config.is_null()) apply_config(classifier, config, (file.parent_path() / RunFolder::config_name).string());
+  return classifier;
+}
+
+Classifier Classifier::create(std::vector<std::string> classes, std::int64_t image_size, bool recompute) {
+  return {.options = {std::ssize(classes), image_size <= largest_small_image, recompute},
+          .classes = std::move(classes),
+          .image_size = image_size};
+}
+
+void Classifier::replace_head(std::vector<std::string> new_classes) {
+  StateDict body = model->state_dict();
+  body.erase("fc.weight");
+  body.erase("fc.bias");
+  classes = std::move(new_classes);
+  options.classes = std::ssize(classes);
+  model = std::make_unique<nn::ResNet18>(options);
+  model->load_state_dict(body, {.strict = false});
+}
+
+std::vector<std::int64_t> Classifier::labels_of(const data::ImageSource& source) const {
+  if (source.numbered) {
+    const std::int64_t highest = std::ranges::max(source.labels);
+    require(highest < options.classes, "{}: it has label {}, but the model's {} classes are 0 to {}. Is it the right data for this model?",
+            source.name, highest, options.classes, options.classes - 1);
+    return source.labels;
+  }
+  if (!has_names && source.classes.size() == classes.size()) return source.labels;
+  std::vector<std::int64_t> renumbered;
+  for (const std::string& name : source.classes) {
+    const auto found = std::ranges::find(classes, name);
+    require(found != classes.end(), "{}: it has a class '{}', and the model does not. The model's {} classes run from '{}' to '{}'.",
+            source.name, name, classes.size(), classes.front(), classes.back());
+    renumbered.push_back(found - classes.begin());
+  }
+  std::vector<std::int64_t> labels = source.labels;
+  for (std::int64_t& label : labels) label = renumbered[label];
+  return labels;
+}
+
+Json Classifier::config() const {
+  return {{"model", "resnet18"}, {"small_stem", options.small_stem}, {"image_size", image_size.value_or(0)},
+          {"mean", normalisation.mean}, {"std", normalisation.std}, {"classes", classes}};
+}
+
+std::vector<std::string> classes_of(const data::ImageSource& source) {
+  return source.classes.empty() ? numbers_below(std::ranges::max(source.labels) + 1) : source.classes;
+}
+
+}  // namespace halfstep::app

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <nlohmann/json.hpp>
+#include <string>
+
+#include "halfstep/apps/flags.h"
+
+namespace halfstep::app {
+
+using Json = nlohmann::ordered_json;
+
+/// A command's result for standard output: `json` with --json, and otherwise `text`.
+struct Output {
+  Json json;
+  std::string text;
+};
+
+Output resnet18_train(const Flags& flags);
+Output resnet18_eval(const Flags& flags);
+Output resnet18_predict(const Flags& flags);
+Output bench(const Flags& flags);
+Output info(const Flags& flags);
+
+/// On one line unless `indent` is given. Bytes of a file's name that are not UTF-8 become U+FFFD.
+inline std::string dump(const Json& value, int indent = -1) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace halfstep::app

@@ -1,0 +1,139 @@
+#include "halfstep/apps/data/image_source.h"
+
+#include <algorithm>
+#include <cctype>
+#include <utility>
+
+#include "halfstep/apps/data/idx.h"
+#include "halfstep/core/check.h"
+#include "halfstep/core/file.h"
+
+namespace halfstep::data {
+namespace {
+
+namespace fs = std::filesystem;
+
+std::string lower_name(const fs::path& path) {
+  std::string name = path.filename().string();
+  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  return name;
+}
+
+/// Sorted, and without what file managers and notebooks leave behind.
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = lower_name(entry.path());
+    if (!name.starts_with('.') && name != "__macosx") entries.push_back(entry.path());
+  }
+  std::ranges::sort(entries);
+  return entries;
+}
+
+void find_images(const fs::path& folder, std::vector<fs::path>& files) {
+  for (const fs::path& entry : entries_of(folder)) {
+    const std::string name = lower_name(entry);
+    if (fs::is_directory(entry)) {
+      find_images(entry, files);
+    } else if (name.ends_with(".jpg") || name.ends_with(".jpeg") || name.ends_with(".png")) {
+      files.push_back(entry);
+    }
+  }
+}
+
+ImageSource open_class_folders(const fs::path& root) {
+  ImageSource source{.name = root.string()};
+  std::vector<fs::path> files;
+  for (const fs::path& folder : entries_of(root)) {
+    if (fs::is_directory(folder)) find_images(folder, files);
+    if (files.size() == source.labels.size()) continue;
+    source.labels.resize(files.size(), std::ssize(source.classes));
+    source.classes.push_back(folder.filename().string());
+  }
+  require(!files.empty(),
+          "{}: no images were found. It should hold a folder of JPEG or PNG files for each class, or IDX files named as "
+          "MNIST's are.",
+          root.string());
+  source.read = [files = std::move(files)](std::int64_t index) { return read_image(files[index]); };
+  return source;
+}
+
+bool is_idx_of(const fs::path& path, const std::string& kind) {
+  const std::string name = lower_name(path);
+  return name.find(kind) != std::string::npos && name.find("idx") != std::string::npos && fs::is_regular_file(path);
+}
+
+/// What comes before "images" or "labels" in its name, such as "train-".
+std::string idx_split(const fs::path& path, const std::string& kind) {
+  const std::string name = lower_name(path);
+  return name.substr(0, name.find(kind));
+}
+
+ImageSource open_idx(const fs::path& images) {
+  const std::string split = idx_split(images, "images");
+  const std::vector<fs::path> neighbours = entries_of(images.has_parent_path() ? images.parent_path() : ".");
+  const auto labels = std::ranges::find_if(
+      neighbours, [&](const fs::path& path) { return is_idx_of(path, "labels") && idx_split(path, "labels") == split; });
+  require(labels != neighbours.end(), "{}: its labels are missing. They should be beside it, as {}labels-idx1-ubyte.",
+          images.string(), split);
+  return parse_idx({images.string(), detail::read_file(images)}, {labels->string(), detail::read_file(*labels)});
+}
+
+/// Opens the one of `candidates` that is named for training, and the best named for validation.
+template <class Open, class IsNamed>
+std::optional<ImageSplits> open_named(const std::vector<fs::path>& candidates, const IsNamed& is_named, const Open& open) {
+  const auto first_of = [&](std::initializer_list<const char*> names) -> std::optional<ImageSource> {
+    for (const char* name : names) {
+      const auto found = std::ranges::find_if(candidates, [&](const fs::path& path) { return is_named(lower_name(path), name); });
+      if (found != candidates.end()) return open(*found);
+    }
+    return std::nullopt;
+  };
+  std::optional<ImageSource> train = first_of({"train", "training"});
+  if (!train) return std::nullopt;
+  return ImageSplits{std::move(*train), first_of({"val", "valid", "validation", "test", "testing", "t10k"})};
+}
+
+ImageSplits open_idx_folder(const fs::path& root, const std::vector<fs::path>& files) {
+  const auto is_named = [](const std::string& file, const std::string& name) {
+    return file.find(name + "-images") != std::string::npos || file.find(name + "_images") != std::string::npos;
+  };
+  // A file may be there both gzipped and not, but two sets in one folder would make a choice for the user.
+  std::vector<std::string> splits;
+  splits.reserve(files.size());
+  for (const fs::path& file : files) splits.push_back(idx_split(file, "images"));
+  splits.erase(std::ranges::unique(splits).begin(), splits.end());
+  if (splits.size() == 1) return {open_idx(files[0])};
+  const auto sets = std::ranges::count_if(splits, [](const std::string& split) { return split.find("train") != std::string::npos; });
+  std::optional<ImageSplits> named = sets == 1 ? open_named(files, is_named, open_idx) : std::nullopt;
+  if (!named) fail("{}: it holds {} IDX files of images. Choose with --data FILE and --valid FILE.", root.string(), splits.size());
+  return std::move(*named);
+}
+
+}  // namespace
+
+ImageSplits open_images(const fs::path& path) {
+  if (path == sample_name) return embedded_sample();
+  require(fs::exists(path), "{}: there is no such file or folder", path.string());
+  if (!fs::is_directory(path)) {
+    require(is_idx_of(path, "images"),
+            "{}: a single file must be an IDX file of images, named as MNIST's are (train-images-idx3-ubyte). For JPEG and PNG "
+            "files, give the folder that holds the class folders.",
+            path.string());
+    return {open_idx(path)};
+  }
+  std::vector<fs::path> idx_files;
+  std::vector<fs::path> folders;
+  for (const fs::path& entry : entries_of(path)) {
+    if (is_idx_of(entry, "images")) idx_files.push_back(entry);
+    // A split holds class folders, whereas a class called "train" holds images.
+    if (fs::is_directory(entry) && std::ranges::any_of(entries_of(entry), [](const fs::path& p) { return fs::is_directory(p); })) {
+      folders.push_back(entry);
+    }
+  }
+  if (!idx_files.empty()) return open_idx_folder(path, idx_files);
+  std::optional<ImageSplits> named = open_named(folders, std::equal_to(), open_class_folders);
+  return named ? std::move(*named) : ImageSplits{open_class_folders(path)};
+}
+
+}  // namespace halfstep::data

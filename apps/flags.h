@@ -1,0 +1,80 @@
+// The command line's values. What is optional has a default that depends on the model, the data or the optimizer.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "halfstep/core/error.h"
+
+namespace halfstep::app {
+
+/// Flags that make no sense, alone or together. The program exits with status 2.
+class UsageError : public Error {
+ public:
+  using Error::Error;
+};
+
+struct OptimizerFlags {
+  std::string name = "sgd";
+  std::optional<double> lr = {};
+  std::optional<double> weight_decay = {};
+  double clip = 0;
+  std::vector<std::string> no_decay = {};
+
+  std::optional<double> momentum = {};
+  std::optional<double> dampening = {};
+  bool nesterov = false;
+
+  std::optional<double> beta1 = {};
+  std::optional<double> beta2 = {};
+  std::optional<double> eps = {};
+
+  std::optional<double> hessian_power = {};
+  std::optional<std::int64_t> block_size = {};
+  std::optional<std::int64_t> probes = {};
+  std::optional<std::int64_t> update_every = {};
+};
+
+struct PrecisionFlags {
+  std::string name = "auto";
+  std::vector<std::string> keep_fp32 = {};
+  std::optional<std::string> loss_scale = {};
+  std::optional<double> init_scale = {};
+  std::optional<std::int64_t> growth_interval = {};
+};
+
+struct Flags {
+  std::string device = "auto";
+  std::optional<int> threads;
+  bool json = false;
+  std::uint64_t seed = 0;
+  PrecisionFlags precision;
+  OptimizerFlags optimizer;
+
+  std::string data;
+  std::string valid;
+  std::string weights = "none";
+  std::string out;
+  std::vector<std::string> files;
+  std::string workload;
+
+  std::optional<std::int64_t> batch;
+  std::int64_t accumulate = 1;
+  std::optional<std::int64_t> epochs;
+  std::optional<std::int64_t> steps;
+  std::string schedule = "cosine";
+  std::optional<std::int64_t> warmup;
+  std::optional<std::int64_t> eval_every;
+  std::optional<std::int64_t> save_every;
+  bool no_shuffle = false;
+  double label_smoothing = 0;
+  std::vector<std::string> freeze;
+  bool recompute = false;
+
+  std::optional<std::int64_t> image_size;
+  bool no_augment = false;
+};
+
+}  // namespace halfstep::app

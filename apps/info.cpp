@@ -1,0 +1,31 @@
+#include "halfstep/apps/commands.h"
+#include "halfstep/apps/setup.h"
+#include "halfstep/core/check.h"
+#include "halfstep/kernels/backend.h"
+
+namespace halfstep::app {
+
+Output info(const Flags& flags) {
+  Output output{{{"version", HALFSTEP_VERSION}, {"devices", Json::array()}}, "halfstep " HALFSTEP_VERSION};
+  for (const Device device : flags.device == "auto" ? Device::all() : std::vector{choose_device(flags.device)}) {
+    const std::vector<std::string> lines = kernels::backend(device).describe();
+    const std::vector<std::string> libraries(lines.begin() + 1, lines.end());
+    output.json["devices"].push_back({{"device", to_string(device)},
+                                      {"hardware", lines[0]},
+                                      {"libraries", libraries},
+                                      {"native_fp16", device.is_native(float16)},
+                                      {"native_bf16", device.is_native(bfloat16)}});
+    output.text += fmt::format("\n\n{}: {}", device, lines[0]);
+    for (const std::string& library : libraries) output.text += "\n  " + library;
+    for (const DType dtype : {float16, bfloat16}) {
+      output.text += fmt::format("\n  {}: {}", dtype, device.is_native(dtype) ? "native" : "stored in 16 bits, computed through float32");
+    }
+  }
+  if (const std::string reason = kernels::why_no_gpu(); !reason.empty()) {
+    output.json["no_gpu"] = reason;
+    output.text += "\n\nNo GPU: " + reason + ".";
+  }
+  return output;
+}
+
+}  // namespace halfstep::app

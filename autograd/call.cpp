@@ -1,0 +1,62 @@
+#include "halfstep/autograd/call.h"
+
+#include "halfstep/autograd/weight_cache.h"
+
+namespace halfstep::detail {
+
+Call::Call(Op op, std::vector<Tensor> inputs, Options options) : op_(op), inputs_(std::move(inputs)) {
+  bool first = true;
+  for (std::size_t i = 0; i < inputs_.size(); ++i) {
+    const Tensor& input = inputs_[i];
+    if (!input.defined()) {
+      require(i >= options.optional_from, "{}: tensor argument {} is undefined. Is it a grad() from before backward?",
+              name(), i + 1);
+      continue;
+    }
+    if (std::exchange(first, false)) device_ = input.device();
+    require(input.device() == device_, "{}: its tensors must be on one device, got {} and {}. Move one with hs::to.",
+            name(), device_, input.device());
+    dtype_ = promote(dtype_, input.dtype());
+    if (Keeper* keeper = context().keeper) keeper->watch(input);
+  }
+  // FP64 and integers are never cast.
+  if (off_.hook && is_floating(dtype_) && dtype_ != float64) insert_casts(options.kernel_widens);
+}
+
+void Call::insert_casts(bool kernel_widens) {
+  const std::optional<DType> chosen = off_.hook->choose(op_, dtype_);
+  if (!chosen) return;
+  dtype_ = *chosen;
+  if (kernel_widens && dtype_ == float32) return;
+  for (Tensor& input : inputs_) {
+    if (!input.defined() || !is_floating(input.dtype()) || input.dtype() == dtype_) continue;
+    // A weight's copy may be shared, but each use records a cast of its own, so that their gradients meet in FP32.
+    const bool is_weight = input.requires_grad() && input.impl().edge.node->is_leaf();
+    const Tensor copy = is_weight ? cached_cast(input, dtype_) : copy_of(input, dtype_);
+    if (is_recorded({&input, 1})) {
+      detail::record(Op::cast, {&input, 1}, {&copy, 1}, keep::nothing, pass_through);
+      copy.impl().edge.node->needs_scaler = dtype_ == float16;
+    }
+    input = copy;
+  }
+}
+
+void Call::require_floating() const {
+  require(is_floating(inputs_[0].dtype()), "{}: needs a floating tensor, got {}. Convert it with hs::cast.", name(),
+          inputs_[0].dtype());
+}
+
+void Call::require_one_dtype() const {
+  require_floating();
+  for (const Tensor& input : inputs_) {
+    if (!input.defined()) continue;
+    require(input.dtype() == inputs_[0].dtype(),
+            "{}: its tensors must have one dtype, got {} and {}. Convert one with hs::cast or, for 16 and 32 bits, run "
+            "it under hs::amp::Autocast.",
+            name(), inputs_[0].dtype(), input.dtype());
+  }
+}
+
+Gradients pass_through(const Backward& backward) { return {backward.dy()}; }
+
+}  // namespace halfstep::detail

@@ -1,0 +1,127 @@
+#include "halfstep/autograd/engine.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "halfstep/autograd/context.h"
+#include "halfstep/autograd/ops/elementwise.h"
+#include "halfstep/autograd/ops/reductions.h"
+#include "halfstep/autograd/raw.h"
+#include "halfstep/core/check.h"
+#include "halfstep/core/layout.h"
+
+namespace halfstep::detail {
+
+Pass::Pass(const char* caller, std::vector<Tensor> outputs, const std::optional<std::vector<Tensor>>& inputs)
+    : caller_(caller), outputs_(std::move(outputs)) {
+  // Nothing older than the oldest target can lead to one.
+  std::uint64_t oldest = inputs ? UINT64_MAX : 0;
+  for (const Tensor& input : inputs.value_or(std::vector<Tensor>())) {
+    targets_.push_back(input.impl().edge);
+    if (input.requires_grad()) oldest = std::min(oldest, targets_.back().node->order);
+  }
+  find_nodes(oldest);
+  for (const Visit& visit : visits_) {
+    if (!inputs && visit.node->is_leaf()) targets_.push_back({visit.node});
+  }
+  plan();
+}
+
+void Pass::find_nodes(std::uint64_t oldest) {
+  const auto meet = [&](const std::shared_ptr<Node>& node) {
+    if (node && node->order >= oldest && index_.emplace(node.get(), 0).second) visits_.push_back({node});
+  };
+  for (const Tensor& output : outputs_) meet(output.impl().edge.node);
+  for (std::size_t next = 0; next < visits_.size(); ++next) {  // NOLINT(modernize-loop-convert): `meet` appends.
+    for (const Edge& edge : visits_[next].node->inputs) meet(edge.node);
+  }
+  std::ranges::sort(visits_, {}, [](const Visit& visit) { return visit.node->order; });
+  for (std::size_t i = 0; i < visits_.size(); ++i) index_[visits_[i].node.get()] = i;
+}
+
+void Pass::plan() {
+  for (std::size_t t = 0; t < targets_.size(); ++t) {
+    if (reaches(t)) visits_[index_[targets_[t].node.get()]].is_target = true;
+  }
+  for (Visit& visit : visits_) {
+    const Node& node = *visit.node;
+    visit.runs = std::ranges::any_of(node.inputs, [&](const Edge& edge) { return visit_if_needed(edge) != nullptr; });
+    require(!visit.runs || !node.is_freed(),
+            "{}: an earlier backward pass has freed this graph, from its {} on. Give that pass {{.retain_graph = "
+            "true}}, run the forward pass again, or detach what is carried over from an earlier step.",
+            caller_, name_of(node.op));
+    if (node.trouble.defined() && (troubles_.empty() || !troubles_.back().is(node.trouble))) troubles_.push_back(node.trouble);
+    if (!visit.runs && !visit.is_target) continue;
+    needs_scaler_ = needs_scaler_ || (visit.runs && node.needs_scaler);
+    holds_fp16_ = holds_fp16_ || node.outputs[0].dtype == float16;
+  }
+}
+
+Pass::Visit* Pass::visit_if_needed(const Edge& edge) {
+  const auto found = index_.find(edge.node.get());
+  if (found == index_.end()) return nullptr;
+  Visit& visit = visits_[found->second];
+  return visit.runs || visit.is_target ? &visit : nullptr;
+}
+
+void Pass::add_cotangent(const Edge& edge, Tensor gradient) {
+  Visit* visit = visit_if_needed(edge);
+  if (visit == nullptr || !gradient.defined()) return;
+  const Node::Output& output = edge.node->outputs[edge.output];
+  // A leaf's gradient is summed in FP32 at least. An integer's is only on its way to an error.
+  const DType dtype = edge.node->is_leaf() ? widened(output.dtype) : output.dtype;
+  gradient = sum_to(gradient, output.shape, is_floating(dtype) ? dtype : gradient.dtype());
+
+  visit->cotangents.resize(edge.node->outputs.size());
+  Tensor& total = visit->cotangents[edge.output];
+  const auto is_spare = [](const Tensor& t) {
+    return !context().recording && t.is_sole_owner() && is_dense(t.shape(), t.strides());
+  };
+  if (!total.defined()) {
+    total = std::move(gradient);
+    return;
+  }
+  if (!is_spare(total)) std::swap(total, gradient);
+  if (is_spare(total)) {
+    add_into(total, gradient);
+  } else {
+    total = total + gradient;
+  }
+}
+
+std::vector<Tensor> Pass::run(std::vector<Tensor> seeds, bool create_graph, bool retain_graph) {
+  const ContextGuard guard({.recording = create_graph});
+  for (std::size_t i = 0; i < outputs_.size(); ++i) add_cotangent(outputs_[i].impl().edge, std::move(seeds[i]));
+
+  // Going backwards in time, every user of a node's outputs has run before the node does.
+  std::vector<bool> wanted;
+  for (auto visit = visits_.rbegin(); visit != visits_.rend(); ++visit) {
+    if (!visit->runs) continue;
+    Node& node = *visit->node;
+    Gradients gradients;
+    if (!visit->cotangents.empty()) {
+      wanted.clear();
+      for (const Edge& edge : node.inputs) wanted.push_back(visit_if_needed(edge) != nullptr);
+      gradients = node.derivative(Backward(visit->node, visit->cotangents, wanted));
+    }
+    node.release(retain_graph);
+    if (!visit->is_target) visit->cotangents.clear();
+    for (std::size_t i = 0; i < gradients.size(); ++i) add_cotangent(node.inputs[i], std::move(gradients[i]));
+  }
+
+  std::vector<Tensor> results;
+  for (const Edge& target : targets_) {
+    const Visit* visit = visit_if_needed(target);
+    results.push_back(visit != nullptr && !visit->cotangents.empty() ? visit->cotangents[target.output] : Tensor());
+  }
+  for (Visit& visit : visits_) visit.cotangents.clear();
+  return results;
+}
+
+void Pass::free_graph() {
+  for (const Visit& visit : visits_) {
+    if (visit.runs) visit.node->release(/*retain=*/false);
+  }
+}
+
+}  // namespace halfstep::detail

@@ -1,0 +1,36 @@
+// Ops that keep a tensor's values and change where or how they are held.
+#pragma once
+
+#include <vector>
+
+#include "halfstep/core/tensor.h"
+
+namespace halfstep {
+
+// These return `x` itself if it already is what is asked for.
+Tensor cast(const Tensor& x, DType dtype);
+Tensor to(const Tensor& x, Device device);
+Tensor contiguous(const Tensor& x);
+
+Tensor clone(const Tensor& x);
+
+/// The same data, off the tape.
+Tensor detach(const Tensor& x);
+
+/// Whether no element is NaN or infinite. It waits for the device.
+bool all_finite(const std::vector<Tensor>& tensors);
+bool all_finite(const Tensor& tensor);
+
+/// Overwrites tensors with values, which are broadcast and converted to fit. It is never recorded. If a value for a
+/// tensor that requires a gradient is not finite, it writes none of them and returns false.
+bool assign(const std::vector<Tensor>& tensors, const std::vector<Tensor>& values);
+bool assign(const Tensor& tensor, const Tensor& value);
+
+namespace detail {
+
+/// `x`, copied if it has other strides.
+Tensor with_strides(const Tensor& x, const Shape& strides);
+Tensor channels_last(const Tensor& x);
+
+}  // namespace detail
+}  // namespace halfstep

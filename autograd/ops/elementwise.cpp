@@ -1,0 +1,171 @@
+#include "halfstep/autograd/ops/elementwise.h"
+
+#include <limits>
+
+#include "halfstep/autograd/ops/factories.h"
+#include "halfstep/autograd/ops/pointwise.h"
+#include "halfstep/core/check.h"
+
+namespace halfstep {
+
+using namespace detail;
+namespace formula = kernels::formula;
+
+namespace {
+
+constexpr Partial unchanged = {keep::nothing, [](const Point& p) { return p.dy; }};
+constexpr Partial negated = {keep::nothing, [](const Point& p) { return -p.dy; }};
+
+/// dy where y > 0. It is linear in dy, and piecewise constant in y.
+Tensor relu_backward(const Tensor& dy, const Tensor& y) {
+  return pointwise(Op::relu_backward, formula::Gate(), {dy, alias(y)},
+                   {{keep::x1, [](const Point& p) { return relu_backward(p.dy, p.b.tensor()); }}});
+}
+
+Tensor scale_kept(const Tensor& x, const Tensor& kept, double factor) {
+  return pointwise(Op::dropout, formula::Product(), {x, kept, factor},
+                   {{keep::x1, [](const Point& p) { return scale_kept(p.dy, p.b.tensor(), p.c.number()); }}});
+}
+
+/// All of dy where an operand of maximum or minimum won, and half of it in a tie.
+Tensor share_of(const Point& p, const Tensor& lost) { return where(lost, 0, where(p.a == p.b, p.dy / 2, p.dy)); }
+
+// x^p has derivative p x^(p - 1). At p = 0 that must be 0, not 0 * inf, or the powers of 0 turn to NaN at higher orders.
+Tensor pow_by_base(const Point& p) {
+  if (!p.b.is_number()) return p.dy * p.b * pow(where(logical_and(p.a == 0, p.b == 0), 1, p.a), p.b - 1);
+  const double exponent = p.b.number();
+  if (exponent == 0) return {};
+  if (exponent == 1) return p.dy;
+  return p.dy * exponent * (exponent == 2 ? p.a.tensor() : pow(p.a, exponent - 1));
+}
+
+Tensor pow_by_exponent(const Point& p) {
+  if (p.a.is_number()) return p.dy * p.y * (p.a.number() == 0 ? 0 : std::log(p.a.number()));
+  return p.dy * p.y * log(where(p.a == 0, 1, p.a));
+}
+
+Tensor compare(const formula::Any& test, const Operand& a, const Operand& b) {
+  return pointwise(Op::compare, test, {a, b}, {});
+}
+
+Tensor truth(const Tensor& x) { return x.dtype() == boolean ? x : x != 0; }
+
+Tensor& rebind(Tensor& x, const Tensor& result) {
+  require(!x.requires_grad() || !x.impl().edge.node->is_leaf(),
+          "+=, -=, *= and /= make a new tensor, which would leave this parameter as it is. To change it, call "
+          "hs::assign(w, w - update); for a new tensor, write y = w + x.");
+  return x = result;
+}
+
+}  // namespace
+
+Tensor add(const Operand& a, const Operand& b) { return pointwise(Op::add, formula::Add(), {a, b}, {unchanged, unchanged}); }
+Tensor sub(const Operand& a, const Operand& b) { return pointwise(Op::sub, formula::Sub(), {a, b}, {unchanged, negated}); }
+Tensor neg(const Tensor& x) { return pointwise(Op::neg, formula::Neg(), {x}, {negated}); }
+
+Tensor mul(const Operand& a, const Operand& b) {
+  return pointwise(Op::mul, formula::Mul(), {a, b},
+                   {{keep::x1, [](const Point& p) { return p.dy * p.b; }},  //
+                    {keep::x0, [](const Point& p) { return p.dy * p.a; }}});
+}
+
+// y = a / b, so dy/db = -y / b.
+Tensor div(const Operand& a, const Operand& b) {
+  return pointwise(Op::div, formula::Div(), {a, b},
+                   {{keep::x1, [](const Point& p) { return p.dy / p.b; }},
+                    {keep::x1 | keep::y, [](const Point& p) { return -(p.dy * (p.y / p.b)); }}});
+}
+
+Tensor pow(const Operand& base, const Operand& exponent) {
+  return pointwise(Op::pow, formula::Pow(), {base, exponent},
+                   {{keep::x0 | keep::x1, pow_by_base}, {keep::x0 | keep::y, pow_by_exponent}});
+}
+
+Tensor abs(const Tensor& x) {
+  return pointwise(Op::abs, formula::Abs(), {x}, {{keep::x0, [](const Point& p) { return p.dy * sign(p.a.tensor()); }}});
+}
+
+Tensor sign(const Tensor& x) { return pointwise(Op::sign, formula::Sign(), {x}, {}); }
+
+Tensor exp(const Tensor& x) {
+  return pointwise(Op::exp, formula::Exp(), {x}, {{keep::y, [](const Point& p) { return p.dy * p.y; }}});
+}
+
+Tensor log(const Tensor& x) {
+  return pointwise(Op::log, formula::Log(), {x}, {{keep::x0, [](const Point& p) { return p.dy / p.a; }}});
+}
+
+Tensor sqrt(const Tensor& x) {
+  return pointwise(Op::sqrt, formula::Sqrt(), {x}, {{keep::y, [](const Point& p) { return p.dy / (2 * p.y); }}});
+}
+
+// y = x^(-1/2), so dy/dx = -y^3 / 2.
+Tensor rsqrt(const Tensor& x) {
+  return pointwise(Op::rsqrt, formula::Rsqrt(), {x},
+                   {{keep::y, [](const Point& p) { return -0.5 * p.dy * p.y * p.y * p.y; }}});
+}
+
+Tensor tanh(const Tensor& x) {
+  return pointwise(Op::tanh, formula::Tanh(), {x}, {{keep::y, [](const Point& p) { return p.dy * (1 - p.y * p.y); }}});
+}
+
+Tensor sigmoid(const Tensor& x) {
+  return pointwise(Op::sigmoid, formula::Sigmoid(), {x}, {{keep::y, [](const Point& p) { return p.dy * p.y * (1 - p.y); }}});
+}
+
+// It keeps its output, which the next layer keeps too.
+Tensor relu(const Tensor& x) {
+  return pointwise(Op::relu, formula::Relu(), {x}, {{keep::y, [](const Point& p) { return relu_backward(p.dy, p.y); }}});
+}
+
+Tensor maximum(const Operand& a, const Operand& b) {
+  return pointwise(Op::maximum, formula::Maximum(), {a, b},
+                   {{keep::x0 | keep::x1, [](const Point& p) { return share_of(p, p.a < p.b); }},
+                    {keep::x0 | keep::x1, [](const Point& p) { return share_of(p, p.b < p.a); }}});
+}
+
+Tensor minimum(const Operand& a, const Operand& b) {
+  return pointwise(Op::minimum, formula::Minimum(), {a, b},
+                   {{keep::x0 | keep::x1, [](const Point& p) { return share_of(p, p.b < p.a); }},
+                    {keep::x0 | keep::x1, [](const Point& p) { return share_of(p, p.a < p.b); }}});
+}
+
+Tensor clamp(const Tensor& x, const std::optional<Operand>& min, const std::optional<Operand>& max) {
+  require(min || max, "clamp: needs a lower or an upper bound");
+  const Tensor raised = min ? where(x < *min, *min, x) : x;
+  return max ? where(raised > *max, *max, raised) : raised;
+}
+
+Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
+  require(condition.dtype() == boolean, "where: the condition must be boolean, got {}. Compare it with something.",
+          condition.dtype());
+  return pointwise(Op::where, formula::Where(), {condition, a, b},
+                   {{},
+                    {keep::x0, [](const Point& p) { return where(p.a.tensor(), p.dy, 0); }},
+                    {keep::x0, [](const Point& p) { return where(p.a.tensor(), 0, p.dy); }}});
+}
+
+Tensor dropout(const Tensor& x, double p, bool training) {
+  require(p >= 0 && p <= 1, "dropout: the probability must be from 0 to 1, got {}", p);
+  if (!training || p == 0) return x;
+  return scale_kept(x, random_mask(x.shape(), 1 - p, x.device()), p < 1 ? 1 / (1 - p) : 0);
+}
+
+Tensor eq(const Operand& a, const Operand& b) { return compare(formula::Equal(), a, b); }
+Tensor ne(const Operand& a, const Operand& b) { return compare(formula::Unequal(), a, b); }
+Tensor lt(const Operand& a, const Operand& b) { return compare(formula::Less(), a, b); }
+Tensor le(const Operand& a, const Operand& b) { return compare(formula::AtMost(), a, b); }
+Tensor gt(const Operand& a, const Operand& b) { return lt(b, a); }
+Tensor ge(const Operand& a, const Operand& b) { return le(b, a); }
+Tensor isnan(const Tensor& x) { return ne(x, x); }
+Tensor isfinite(const Tensor& x) { return abs(alias(x)) < std::numeric_limits<double>::infinity(); }
+Tensor logical_and(const Tensor& a, const Tensor& b) { return minimum(truth(a), truth(b)); }
+Tensor logical_or(const Tensor& a, const Tensor& b) { return maximum(truth(a), truth(b)); }
+Tensor logical_not(const Tensor& x) { return x == 0; }
+
+Tensor& operator+=(Tensor& x, const Operand& y) { return rebind(x, x + y); }
+Tensor& operator-=(Tensor& x, const Operand& y) { return rebind(x, x - y); }
+Tensor& operator*=(Tensor& x, const Operand& y) { return rebind(x, x * y); }
+Tensor& operator/=(Tensor& x, const Operand& y) { return rebind(x, x / y); }
+
+}  // namespace halfstep

@@ -1,0 +1,93 @@
+// Ops on each element. Shapes broadcast as in NumPy, and the result has the widest dtype of the tensors. A C++ number
+// never widens a floating tensor. Ops of real numbers, such as `div` and `exp`, take integers to float32.
+#pragma once
+
+#include <optional>
+#include <type_traits>
+#include <utility>
+
+#include "halfstep/core/tensor.h"
+
+namespace halfstep {
+
+/// A tensor or a C++ number. It is only ever made by conversion.
+class Operand {
+ public:
+  Operand(Tensor tensor) : tensor_(std::move(tensor)) {}
+
+  template <class T>
+    requires std::is_arithmetic_v<T>
+  Operand(T number) : number_(static_cast<double>(number)), is_number_(true), is_integer_(std::is_integral_v<T>) {}
+
+  const Tensor& tensor() const { return tensor_; }
+  double number() const { return number_; }
+  bool is_number() const { return is_number_; }
+  bool is_integer() const { return is_integer_; }
+
+ private:
+  Tensor tensor_;
+  double number_ = 0;
+  bool is_number_ = false;
+  bool is_integer_ = false;
+};
+
+Tensor add(const Operand& a, const Operand& b);
+Tensor sub(const Operand& a, const Operand& b);
+Tensor mul(const Operand& a, const Operand& b);
+Tensor div(const Operand& a, const Operand& b);
+Tensor pow(const Operand& base, const Operand& exponent);
+
+Tensor neg(const Tensor& x);
+Tensor abs(const Tensor& x);
+Tensor sign(const Tensor& x);
+Tensor exp(const Tensor& x);
+Tensor log(const Tensor& x);
+Tensor sqrt(const Tensor& x);
+Tensor rsqrt(const Tensor& x);
+Tensor tanh(const Tensor& x);
+Tensor sigmoid(const Tensor& x);
+
+// These pass NaN on.
+Tensor relu(const Tensor& x);
+Tensor maximum(const Operand& a, const Operand& b);
+Tensor minimum(const Operand& a, const Operand& b);
+Tensor clamp(const Tensor& x, const std::optional<Operand>& min, const std::optional<Operand>& max = {});
+
+/// `condition` is boolean.
+Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
+
+/// Zeroes each element with chance `p`, and divides the rest by 1 - p.
+Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);
+
+// These give booleans, which are constants to the tape.
+Tensor eq(const Operand& a, const Operand& b);
+Tensor ne(const Operand& a, const Operand& b);
+Tensor lt(const Operand& a, const Operand& b);
+Tensor le(const Operand& a, const Operand& b);
+Tensor gt(const Operand& a, const Operand& b);
+Tensor ge(const Operand& a, const Operand& b);
+Tensor isnan(const Tensor& x);
+Tensor isfinite(const Tensor& x);
+Tensor logical_and(const Tensor& a, const Tensor& b);
+Tensor logical_or(const Tensor& a, const Tensor& b);
+Tensor logical_not(const Tensor& x);
+
+inline Tensor operator-(const Tensor& x) { return neg(x); }
+inline Tensor operator+(const Operand& a, const Operand& b) { return add(a, b); }
+inline Tensor operator-(const Operand& a, const Operand& b) { return sub(a, b); }
+inline Tensor operator*(const Operand& a, const Operand& b) { return mul(a, b); }
+inline Tensor operator/(const Operand& a, const Operand& b) { return div(a, b); }
+inline Tensor operator==(const Operand& a, const Operand& b) { return eq(a, b); }
+inline Tensor operator!=(const Operand& a, const Operand& b) { return ne(a, b); }
+inline Tensor operator<(const Operand& a, const Operand& b) { return lt(a, b); }
+inline Tensor operator<=(const Operand& a, const Operand& b) { return le(a, b); }
+inline Tensor operator>(const Operand& a, const Operand& b) { return gt(a, b); }
+inline Tensor operator>=(const Operand& a, const Operand& b) { return ge(a, b); }
+
+// `x += y` is `x = x + y`: it points the handle at a new tensor. That would not update a parameter, so for one it throws.
+Tensor& operator+=(Tensor& x, const Operand& y);
+Tensor& operator-=(Tensor& x, const Operand& y);
+Tensor& operator*=(Tensor& x, const Operand& y);
+Tensor& operator/=(Tensor& x, const Operand& y);
+
+}  // namespace halfstep

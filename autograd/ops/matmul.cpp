@@ -1,0 +1,121 @@
+#include "halfstep/autograd/ops/matmul.h"
+
+#include <cmath>
+#include <limits>
+
+#include "halfstep/autograd/call.h"
+#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/ops/elementwise.h"
+#include "halfstep/autograd/ops/reductions.h"
+#include "halfstep/autograd/ops/shapes.h"
+#include "halfstep/core/layout.h"
+
+namespace halfstep {
+
+using namespace detail;
+
+namespace {
+
+Tensor flip(const Tensor& matrices) { return transpose(matrices, -1, -2); }
+
+bool lies_by_columns(const Tensor& t) {
+  return !has_strides(t, contiguous_strides(t.shape())) && has_strides(t, strides_in_order(t.shape(), {0, 2, 1}));
+}
+
+Tensor dense_matrices(const Tensor& t) { return lies_by_columns(t) ? t : contiguous(t); }
+
+/// Libraries check the strides even of dimensions of size 1, so these are spelled out afresh.
+kernels::View matrices_view(const Tensor& t) {
+  return {t.data(), t.dtype(), t.shape(), strides_in_order(t.shape(), lies_by_columns(t) ? Shape{0, 2, 1} : Shape{0, 1, 2})};
+}
+
+/// a (B, M, K) b (B, K, N) + bias (N).
+Tensor product(Op op, const Tensor& left, const Tensor& right, const Tensor& bias = {}) {
+  const Call call(op, {dense_matrices(left), dense_matrices(right), bias}, {.optional_from = 2});
+  const Tensor& a = call[0];
+  const Tensor& b = call[1];
+  const Tensor y = empty({a.size(0), a.size(1), b.size(2)}, a.dtype(), a.device());
+  if (bias.defined()) copy_into(y, bias);
+  if (a.size(2) == 0 && !bias.defined()) fill(y, 0);
+  if (a.size(2) > 0 && y.numel() > 0) call.backend().matmul(view_of(y), matrices_view(a), matrices_view(b), bias.defined());
+
+  return call.record(y, call.keep_for(0, keep::x1) | call.keep_for(1, keep::x0),
+                     [by_columns = lies_by_columns(b)](const Backward& back) {
+                       const Tensor dy = dense_matrices(back.dy());
+                       Gradients gradients(3);
+                       if (back.wants(0)) gradients[0] = product(Op::matmul, dy, flip(back.x(1)));
+                       // The gradient of a linear layer's weight is made in that weight's layout.
+                       if (back.wants(1) && by_columns) gradients[1] = flip(product(Op::matmul, flip(dy), back.x(0)));
+                       if (back.wants(1) && !by_columns) gradients[1] = product(Op::matmul, flip(back.x(0)), dy);
+                       gradients[2] = dy;
+                       return gradients;
+                     });
+}
+
+Shape leading(const Shape& shape, std::size_t dropped) { return {shape.begin(), shape.end() - dropped}; }
+
+Shape followed_by(Shape shape, std::initializer_list<std::int64_t> sizes) {
+  for (const std::int64_t size : sizes) shape.push_back(size);
+  return shape;
+}
+
+/// x (..., K) times one matrix (K, N): all of x's rows make a single product.
+Tensor rows_times_matrix(Op op, const Tensor& x, const Tensor& matrix, const Tensor& bias = {}) {
+  const Shape rows = leading(x.shape(), 1);
+  const Tensor y = product(op, reshape(x, {1, rows.numel(), x.size(-1)}), unsqueeze(matrix, 0), bias);
+  return reshape(y, followed_by(rows, {matrix.size(1)}));
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& a, const Tensor& b) {
+  const Call call(Op::matmul, {a, b});
+  call.require_one_dtype();
+  require(a.dim() > 0 && b.dim() > 0, "matmul: needs vectors or matrices, got {} and {}. For a scalar use *.", a.shape(), b.shape());
+  require(a.size(-1) == b.size(b.dim() == 1 ? 0 : -2), "matmul: inner sizes must agree, got {} and {}", a.shape(), b.shape());
+  if (b.dim() == 1) return squeeze(rows_times_matrix(Op::matmul, call[0], unsqueeze(call[1], 1)), -1);
+  if (b.dim() == 2) return rows_times_matrix(Op::matmul, call[0], call[1]);
+  if (a.dim() == 1) return squeeze(matmul(unsqueeze(call[0], 0), call[1]), -2);
+
+  const std::optional<Shape> batch = broadcast(leading(a.shape(), 2), leading(b.shape(), 2));
+  if (!batch) fail("matmul: the leading dimensions of {} and {} do not broadcast", a.shape(), b.shape());
+  const auto stacked = [&](const Tensor& t) {
+    return reshape(expand(t, followed_by(*batch, {t.size(-2), t.size(-1)})), {batch->numel(), t.size(-2), t.size(-1)});
+  };
+  return reshape(product(Op::matmul, stacked(call[0]), stacked(call[1])), followed_by(*batch, {a.size(-2), b.size(-1)}));
+}
+
+Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
+  const Call call(Op::linear, {x, weight, bias}, {.optional_from = 2});
+  call.require_one_dtype();
+  require(weight.dim() == 2 && x.dim() > 0 && x.size(-1) == weight.size(1),
+          "linear: an input (..., K) needs a weight (N, K), got {} and {}", x.shape(), weight.shape());
+  if (bias.defined()) {
+    require(bias.shape() == Shape{weight.size(0)}, "linear: a weight of shape {} needs a bias of shape ({}), got {}",
+            weight.shape(), weight.size(0), bias.shape());
+  }
+  return rows_times_matrix(Op::linear, call[0], flip(call[1]), call[2]);
+}
+
+Tensor scaled_dot_product_attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
+  const Call call(Op::attention, {q, k, v});
+  call.require_one_dtype();
+  require(q.dim() >= 2 && k.dim() >= 2 && v.dim() >= 2 && q.size(-1) == k.size(-1) && k.size(-2) == v.size(-2),
+          "attention: needs q (..., Tq, D), k (..., Tk, D) and v (..., Tk, Dv), got {}, {} and {}", q.shape(), k.shape(), v.shape());
+  const DType wide = widened(call.dtype());
+  const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(q.size(-1))));
+  Tensor scores = matmul(cast(call[0], wide), flip(cast(call[1], wide))) * scale;
+
+  Tensor weights;
+  if (const Tensor& mask = options.attn_mask; mask.defined() && scores.numel() > 0) {
+    constexpr double hidden = -std::numeric_limits<double>::infinity();
+    scores = mask.dtype() == boolean ? where(mask, scores, hidden) : scores + cast(mask, wide);
+    const Tensor blind = amax(detach(scores), -1, {.keepdim = true}) == hidden;
+    weights = where(blind, 0, softmax(where(blind, 0, scores), -1));
+  } else {
+    weights = softmax(scores, -1);
+  }
+  return cast(matmul(dropout(weights, options.dropout_p), cast(call[2], wide)), call.dtype());
+}
+
+}  // namespace halfstep

@@ -1,0 +1,195 @@
+// The formulas of batch norm's three fused kernels are in kernels/shared/batch_norm.h.
+#include "halfstep/autograd/ops/norms.h"
+
+#include "halfstep/autograd/call.h"
+#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/ops/elementwise.h"
+#include "halfstep/autograd/ops/factories.h"
+#include "halfstep/autograd/ops/reductions.h"
+#include "halfstep/autograd/ops/shapes.h"
+#include "halfstep/autograd/twin.h"
+#include "halfstep/core/layout.h"
+
+namespace halfstep {
+
+using namespace detail;
+
+namespace {
+
+/// What all orders share. The statistics are the batch's in training, and otherwise the running ones.
+struct Normalisation {
+  Tensor x;
+  Tensor gamma;
+  Tensor mean;
+  Tensor variance;
+  bool training;
+  double eps;
+
+  static Normalisation saved_in(const Backward& b, bool training, double eps) {
+    return {b.x(0), b.x(1), b.constant(0), b.constant(1), training, eps};
+  }
+
+  Tensor new_image() const { return empty(x.shape(), x.dtype(), x.device(), channels_last_strides(x.shape())); }
+  Tensor new_vector() const { return empty(gamma.shape(), gamma.dtype(), x.device()); }
+
+  void run(kernels::BatchNorm job) const {
+    job.training = training;
+    job.dtype = x.dtype();
+    job.channels = x.size(1);
+    job.rows = x.numel() / job.channels;
+    job.eps = eps;
+    job.inputs[0] = x.data();
+    job.gamma = gamma.data();
+    job.mean = mean.data();
+    job.variance = variance.data();
+    backend_of(x).batch_norm(job);
+  }
+};
+
+/// The gradients for (x, gamma, g) from those of (dx, dgamma, dbeta).
+Gradients second_derivative(const Normalisation& n, const Tensor& g, const Backward& b) {
+  if (context().recording || !n.training) {
+    const Twin twin = [&](const std::vector<Tensor>& in) {
+      return n.training ? plain_batch_norm(in[0], in[1], in[2], n.eps)
+                        : plain_batch_norm(in[0], in[1], in[2], n.eps, n.mean, n.variance);
+    };
+    const Gradients all = differentiate_backward(twin, {n.x, n.gamma, zeros_like(n.gamma)}, g, {b.dy(0), b.dy(1), b.dy(2)});
+    return {all[0], all[1], all[3]};
+  }
+  const Tensor u = b.dy(0).defined() ? channels_last(b.dy(0)) : zeros_like(n.x);
+  const Tensor for_dgamma = b.dy(1).defined() ? contiguous(b.dy(1)) : zeros_like(n.gamma);
+  const Tensor for_dbeta = b.dy(2).defined() ? contiguous(b.dy(2)) : zeros_like(n.gamma);
+  Gradients out = {n.new_image(), n.new_vector(), n.new_image()};
+  n.run({.order = 2,
+         .inputs = {nullptr, g.data(), u.data()},
+         .outputs = {out[0].data(), out[2].data()},
+         .a = for_dgamma.data(),
+         .b = for_dbeta.data(),
+         .dgamma = out[1].data()});
+  return out;
+}
+
+/// (dx, dgamma, dbeta), as one recorded op.
+Gradients first_derivative(const Normalisation& n, const Tensor& dy) {
+  const std::array inputs = {n.x, n.gamma, channels_last(dy)};
+  Gradients out = {n.new_image(), n.new_vector(), n.new_vector()};
+  n.run({.order = 1,
+         .inputs = {nullptr, inputs[2].data()},
+         .outputs = {out[0].data()},
+         .dgamma = out[1].data(),
+         .dbeta = out[2].data()});
+  if (is_recorded(inputs)) {
+    const auto derivative = [training = n.training, eps = n.eps](const Backward& b) {
+      return second_derivative(Normalisation::saved_in(b, training, eps), b.x(2), b);
+    };
+    record(Op::batch_norm_backward, inputs, out, keep::x0 | keep::x1 | keep::x2, derivative, std::array{n.mean, n.variance});
+  }
+  return out;
+}
+
+void check_batch_norm(const Tensor& x, const BatchNormOptions& options) {
+  require(x.dim() >= 2, "batch_norm: needs an input (N, C, ...), got {}", x.shape());
+  require_not_negative("batch_norm", "eps", options.eps);
+  require_fraction("batch_norm", "momentum", options.momentum);
+  for (const Tensor& vector : {options.weight, options.bias, options.running_mean, options.running_var}) {
+    if (!vector.defined()) continue;
+    require(vector.shape() == Shape{x.size(1)},
+            "batch_norm: an input of shape {} has {} channels, but a parameter or statistic has shape {}", x.shape(),
+            x.size(1), vector.shape());
+  }
+  const bool tracks = options.running_mean.defined();
+  require(tracks == options.running_var.defined() && (tracks || options.training),
+          "batch_norm: give both .running_mean and .running_var, or in training neither");
+  require(!options.training || x.numel() == 0 || x.numel() > x.size(1),
+          "batch_norm: training needs more than one value in a channel, got shape {}. Use a larger batch, or eval().", x.shape());
+  for (const Tensor& running : {options.running_mean, options.running_var}) {
+    if (!tracks) break;
+    require(running.device() == x.device() && running.dtype() == widened(x.dtype()) && has_strides(running, {1}),
+            "batch_norm: {} input on {} needs contiguous {} statistics there, got {} on {}. Convert the input, or the model with to().",
+            x.dtype(), x.device(), widened(x.dtype()), running.dtype(), running.device());
+  }
+  if (const Tensor& count = options.num_batches_tracked; count.defined()) {
+    require(count.numel() == 1 && count.dtype() == int64 && count.device() == x.device(),
+            "batch_norm: .num_batches_tracked must be one int64 on {}, got {} of shape {} on {}", x.device(), count.dtype(),
+            count.shape(), count.device());
+  }
+}
+
+void track_statistics(const Normalisation& n, const BatchNormOptions& options) {
+  backend_of(n.x).track({n.mean.dtype(), n.x.size(1), n.x.numel() / n.x.size(1), options.momentum, n.mean.data(),
+                         n.variance.data(), options.running_mean.data(), options.running_var.data(),
+                         data_of<std::int64_t>(options.num_batches_tracked)});
+  for (const Tensor& buffer : {options.running_mean, options.running_var, options.num_batches_tracked}) {
+    if (buffer.defined()) buffer.impl().storage->mark_written();
+  }
+}
+
+Tensor standardise(const Tensor& x, const Dims& dims, double eps) {
+  const Tensor centred = x - mean(x, dims, {.keepdim = true});
+  return centred * rsqrt(mean(centred * centred, dims, {.keepdim = true}) + eps);
+}
+
+}  // namespace
+
+Tensor detail::plain_batch_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta, double eps, const Tensor& mean,
+                                const Tensor& variance) {
+  Shape others = {0};
+  Shape column = {x.size(1)};
+  for (std::int64_t d = 2; d < x.dim(); ++d) {
+    others.push_back(d);
+    column.push_back(1);
+  }
+  const Tensor wide = cast(x, widened(x.dtype()));
+  const Tensor standard = mean.defined() ? (wide - reshape(mean, column)) * rsqrt(reshape(variance, column) + eps)
+                                         : standardise(wide, others, eps);
+  return cast(standard * reshape(gamma, column) + reshape(beta, column), x.dtype());
+}
+
+Tensor batch_norm(const Tensor& x, const BatchNormOptions& options) {
+  const Call given(Op::batch_norm, {x, options.weight, options.bias}, {.optional_from = 1});
+  given.require_floating();
+  check_batch_norm(x, options);
+  const auto parameter = [&](const Tensor& tensor, double otherwise) {
+    const DType wide = widened(x.dtype());
+    return tensor.defined() ? contiguous(cast(tensor, wide)) : full({x.size(1)}, otherwise, {.dtype = wide, .device = x.device()});
+  };
+  const Call call(Op::batch_norm, {channels_last(x), parameter(options.weight, 1), parameter(options.bias, 0)});
+  if (x.numel() == 0) return plain_batch_norm(call[0], call[1], call[2], options.eps, zeros_like(call[1]), ones_like(call[1]));
+
+  Normalisation n{call[0], call[1], options.running_mean, options.running_var, options.training, options.eps};
+  for (Tensor* statistic : {&n.mean, &n.variance}) {
+    // The running statistics may move before backward, which must see them as they were.
+    if (options.training || is_recorded(call.inputs())) {
+      *statistic = options.training ? n.new_vector() : copy_of(*statistic, statistic->dtype());
+    }
+  }
+  const Tensor y = n.new_image();
+  n.run({.order = 0, .outputs = {y.data()}, .beta = call[2].data()});
+  if (options.training && options.running_mean.defined() && !context().replaying) track_statistics(n, options);
+
+  return call.record(y, keep::x0 | keep::x1,
+                     [training = options.training, eps = options.eps](const Backward& b) {
+                       return first_derivative(Normalisation::saved_in(b, training, eps), b.dy());
+                     },
+                     {n.mean, n.variance});
+}
+
+Tensor layer_norm(const Tensor& x, const Shape& shape, const LayerNormOptions& options) {
+  const Call call(Op::layer_norm, {x, options.weight, options.bias}, {.optional_from = 1, .kernel_widens = true});
+  call.require_floating();
+  require_not_negative("layer_norm", "eps", options.eps);
+  require(!shape.empty() && shape.size() <= x.shape().size() && Shape(x.shape().end() - shape.size(), x.shape().end()) == shape,
+          "layer_norm: the input's shape must end in {}, got {}", shape, x.shape());
+  for (const Tensor& parameter : {options.weight, options.bias}) {
+    if (!parameter.defined()) continue;
+    require(parameter.shape() == shape, "layer_norm: the weight and bias must have shape {}, got {}", shape, parameter.shape());
+  }
+  Shape dims;
+  for (std::int64_t back = 1; back <= std::ssize(shape); ++back) dims.push_back(-back);
+  Tensor y = standardise(cast(call[0], widened(call.dtype())), dims, options.eps);
+  if (call[1].defined()) y = y * call[1];
+  if (call[2].defined()) y = y + call[2];
+  return cast(y, call.dtype());
+}
+
+}  // namespace halfstep

@@ -1,0 +1,40 @@
+#pragma once
+
+#include "halfstep/core/tensor.h"
+
+namespace halfstep {
+
+/// The tensors are optional, and all but the count have shape (C).
+struct BatchNormOptions {
+  Tensor weight = {};
+  Tensor bias = {};
+  Tensor running_mean = {};
+  Tensor running_var = {};
+  Tensor num_batches_tracked = {};
+  /// Uses the batch's statistics and updates the running ones, unless the batch's are not finite. Otherwise it uses
+  /// the running ones.
+  bool training = true;
+  double momentum = 0.1;
+  double eps = 1e-5;
+};
+
+/// Normalises each channel of x: (N, C, ...). The result has x's dtype; the arithmetic is FP32 or wider.
+Tensor batch_norm(const Tensor& x, const BatchNormOptions& options = {});
+
+struct LayerNormOptions {
+  Tensor weight = {};
+  Tensor bias = {};
+  double eps = 1e-5;
+};
+
+/// Normalises over x's last dimensions, whose sizes are `shape`.
+Tensor layer_norm(const Tensor& x, const Shape& shape, const LayerNormOptions& options = {});
+
+namespace detail {
+
+/// The plain twin of `batch_norm`. It uses the given statistics or, without them, the batch's.
+Tensor plain_batch_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta, double eps, const Tensor& mean = {},
+                        const Tensor& variance = {});
+
+}  // namespace detail
+}  // namespace halfstep

@@ -1,0 +1,30 @@
+// What all elementwise ops share: broadcasting, the result's dtype and layout, and saving only what is needed.
+#pragma once
+
+#include <initializer_list>
+
+#include "halfstep/autograd/ops/elementwise.h"
+#include "halfstep/autograd/tape.h"
+#include "halfstep/kernels/shared/formulas.h"
+
+namespace halfstep::detail {
+
+/// What a partial derivative may read: the operands a, b and c, the result y, and y's gradient.
+struct Point {
+  Tensor dy;
+  Operand a;
+  Operand b;
+  Operand c;
+  Tensor y;
+};
+
+/// The gradient for one operand, and what must be saved for it. Without a rule it is zero.
+struct Partial {
+  unsigned kept = keep::nothing;
+  Tensor (*rule)(const Point&) = nullptr;
+};
+
+Tensor pointwise(Op op, const kernels::formula::Any& formula, std::initializer_list<Operand> operands,
+                 std::initializer_list<Partial> partials);
+
+}  // namespace halfstep::detail

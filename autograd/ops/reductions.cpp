@@ -1,0 +1,140 @@
+#include "halfstep/autograd/ops/reductions.h"
+
+#include "halfstep/autograd/call.h"
+#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/ops/elementwise.h"
+#include "halfstep/autograd/ops/factories.h"
+#include "halfstep/autograd/ops/shapes.h"
+
+namespace halfstep {
+
+using namespace detail;
+using kernels::Reducer;
+
+namespace {
+
+struct ReductionPlan {
+  ReductionPlan(const char* op, const Shape& shape, const Dims& dims, bool keepdim) : kept(shape) {
+    unsigned chosen = dims.list.empty() ? ~0U : 0;
+    for (const std::int64_t dim : dims.list) {
+      const unsigned bit = 1U << wrap_dim(op, dim, shape);
+      require((chosen & bit) == 0, "{}: {} names a dimension of shape {} twice", op, dims.list, shape);
+      chosen |= bit;
+    }
+    for (std::size_t d = 0; d < shape.size(); ++d) {
+      const bool is_reduced = (chosen >> d & 1U) != 0;
+      if (is_reduced) count *= std::exchange(kept[d], 1);
+      if (!is_reduced || keepdim) result.push_back(kept[d]);
+    }
+  }
+
+  Tensor run(Reducer reducer, const Tensor& x, DType dtype, double divisor = 1) const {
+    const Tensor out = empty(kept, dtype, x.device());
+    if (out.numel() > 0) backend_of(x).reduce(reducer, view_of(out), view_of(x), divisor);
+    return reshape(out, result);
+  }
+
+  Shape kept;  ///< With size 1 where it reduces.
+  Shape result;
+  std::int64_t count = 1;
+};
+
+Tensor sum_and_divide(const Call& call, const ReductionPlan& reduction, DType dtype, double divisor) {
+  const Tensor& x = call[0];
+  return call.record(reduction.run(Reducer::sum, x, dtype, divisor), keep::nothing,
+                     [kept = reduction.kept, shape = x.shape(), x_dtype = x.dtype(), divisor](const Backward& b) -> Gradients {
+                       // The cast comes first, while the gradient is still small.
+                       const Tensor share = divisor == 1 ? b.dy() : b.dy() / divisor;
+                       return {expand(reshape(is_floating(x_dtype) ? cast(share, x_dtype) : share, kept), shape)};
+                     });
+}
+
+Tensor extreme(Op op, Reducer reducer, const Tensor& x, const Dims& dims, bool keepdim) {
+  const Call call(op, {x});
+  const ReductionPlan reduction(call.name(), x.shape(), dims, keepdim);
+  require(reduction.count > 0, "{}: there is nothing to choose from along {} of shape {}", call.name(), dims.list, x.shape());
+  return call.record(reduction.run(reducer, x, x.dtype()), keep::x0 | keep::y,
+                     [dims, kept = reduction.kept](const Backward& b) -> Gradients {
+                       const Tensor winners = b.x(0) == reshape(b.y(), kept);
+                       return {winners * (reshape(b.dy(), kept) / sum(winners, dims, {.keepdim = true}))};
+                     });
+}
+
+Tensor as_floating(const Tensor& x) { return is_floating(x.dtype()) ? x : cast(x, float32); }
+
+/// x less its maximum, in FP32 or wider. The shift changes no result, so it is a constant.
+Tensor shifted_logits(const Call& call, std::int64_t dim) {
+  call.require_floating();
+  const Tensor x = cast(call[0], widened(call.dtype()));
+  return x.shape()[wrap_dim(call.name(), dim, x.shape())] == 0 ? x : x - amax(detach(x), dim, {.keepdim = true});
+}
+
+}  // namespace
+
+Tensor sum(const Tensor& x, const Dims& dims, const ReduceOptions& options) {
+  const Call call(Op::sum, {x}, {.kernel_widens = true});
+  const ReductionPlan reduction("sum", x.shape(), dims, options.keepdim);
+  return sum_and_divide(call, reduction, is_floating(call.dtype()) ? call.dtype() : int64, 1);
+}
+
+Tensor mean(const Tensor& x, const Dims& dims, const ReduceOptions& options) {
+  const Call call(Op::mean, {as_floating(x)}, {.kernel_widens = true});
+  const ReductionPlan reduction("mean", x.shape(), dims, options.keepdim);
+  return sum_and_divide(call, reduction, call.dtype(), static_cast<double>(reduction.count));
+}
+
+Tensor var(const Tensor& x, const Dims& dims, const VarOptions& options) {
+  const Call call(Op::var, {as_floating(x)}, {.kernel_widens = true});
+  const auto count = static_cast<double>(ReductionPlan("var", x.shape(), dims, false).count);
+  const Tensor wide = cast(call[0], widened(call.dtype()));
+  const Tensor centred = wide - mean(wide, dims, {.keepdim = true});
+  const Tensor squares = sum(centred * centred, dims, {.keepdim = options.keepdim});
+  return cast(squares / std::max(count - options.correction, 0.0), call.dtype());
+}
+
+Tensor amax(const Tensor& x, const Dims& dims, const ReduceOptions& options) {
+  return extreme(Op::amax, Reducer::max, x, dims, options.keepdim);
+}
+
+Tensor amin(const Tensor& x, const Dims& dims, const ReduceOptions& options) {
+  return extreme(Op::amin, Reducer::min, x, dims, options.keepdim);
+}
+
+Tensor argmax(const Tensor& x) { return argmax(flatten(detach(x)), 0); }
+
+Tensor argmax(const Tensor& x, std::int64_t dim, const ReduceOptions& options) {
+  const std::size_t d = wrap_dim("argmax", dim, x.shape());
+  const std::int64_t size = x.shape()[d];
+  require(size > 0, "argmax: there is nothing to choose from along dimension {} of shape {}", dim, x.shape());
+  Shape along = {size};
+  while (d + along.size() < x.shape().size()) along.push_back(1);
+  const Tensor winners = logical_or(x == amax(detach(x), dim, {.keepdim = true}), isnan(x));
+  return amin(where(winners, reshape(arange(size, {.device = x.device()}), along), size), dim, options);
+}
+
+Tensor softmax(const Tensor& x, std::int64_t dim) {
+  const Call call(Op::softmax, {x}, {.kernel_widens = true});
+  const Tensor weights = exp(shifted_logits(call, dim));
+  return cast(weights / sum(weights, dim, {.keepdim = true}), call.dtype());
+}
+
+Tensor log_softmax(const Tensor& x, std::int64_t dim) {
+  const Call call(Op::log_softmax, {x}, {.kernel_widens = true});
+  const Tensor shifted = shifted_logits(call, dim);
+  return cast(shifted - log(sum(exp(shifted), dim, {.keepdim = true})), call.dtype());
+}
+
+Tensor detail::sum_to(const Tensor& x, const Shape& shape, DType dtype) {
+  if (x.shape() == shape) return cast(x, dtype);
+  const Call call(Op::sum, {x});
+  const std::size_t added = x.shape().size() - shape.size();
+  Shape dims;
+  for (std::size_t d = 0; d < x.shape().size(); ++d) {
+    if (d < added || shape[d - added] != x.shape()[d]) dims.push_back(static_cast<std::int64_t>(d));
+  }
+  ReductionPlan reduction("sum", x.shape(), dims, false);
+  reduction.result = shape;
+  return sum_and_divide(call, reduction, dtype, 1);
+}
+
+}  // namespace halfstep

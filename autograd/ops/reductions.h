@@ -1,0 +1,54 @@
+// Ops along dimensions. Floating values are accumulated in FP64 and rounded once.
+#pragma once
+
+#include <cstdint>
+#include <initializer_list>
+
+#include "halfstep/core/tensor.h"
+
+namespace halfstep {
+
+/// One dimension or several. None means all of them.
+struct Dims {
+  Dims() = default;
+  Dims(std::int64_t dim) : list{dim} {}
+  Dims(std::initializer_list<std::int64_t> dims) : list(dims) {}
+  Dims(const Shape& dims) : list(dims) {}
+
+  Shape list;
+};
+
+struct ReduceOptions {
+  /// Leaves the reduced dimensions in the result, with size 1.
+  bool keepdim = false;
+};
+
+struct VarOptions {
+  /// The sum of squares is divided by the count less this.
+  double correction = 1;
+  bool keepdim = false;
+};
+
+/// Integers and booleans sum to int64.
+Tensor sum(const Tensor& x, const Dims& dims = {}, const ReduceOptions& options = {});
+Tensor mean(const Tensor& x, const Dims& dims = {}, const ReduceOptions& options = {});
+Tensor var(const Tensor& x, const Dims& dims = {}, const VarOptions& options = {});
+
+// These pass NaN on. Equal extremes share the gradient.
+Tensor amax(const Tensor& x, const Dims& dims = {}, const ReduceOptions& options = {});
+Tensor amin(const Tensor& x, const Dims& dims = {}, const ReduceOptions& options = {});
+
+/// The position of the first maximum, or of the first NaN; without `dim`, in row-major order.
+Tensor argmax(const Tensor& x);
+Tensor argmax(const Tensor& x, std::int64_t dim, const ReduceOptions& options = {});
+
+Tensor softmax(const Tensor& x, std::int64_t dim);
+Tensor log_softmax(const Tensor& x, std::int64_t dim);
+
+namespace detail {
+
+/// Undoes a broadcast from `shape`, by summing, and gives `dtype`.
+Tensor sum_to(const Tensor& x, const Shape& shape, DType dtype);
+
+}  // namespace detail
+}  // namespace halfstep

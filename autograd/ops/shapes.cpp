@@ -1,0 +1,208 @@
+#include "halfstep/autograd/ops/shapes.h"
+
+#include <algorithm>
+
+#include "halfstep/autograd/call.h"
+#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/core/layout.h"
+
+namespace halfstep {
+
+using namespace detail;
+
+namespace {
+
+/// Strides that show x's elements, in row-major order, as `shape`. There are none if a new dimension would have to
+/// cross a gap in memory.
+std::optional<Shape> strides_for_view(const Tensor& x, const Shape& shape) {
+  Shape strides = contiguous_strides(shape);
+  if (x.numel() <= 1) return strides;
+  // From the innermost on, each new dimension takes its elements from a run of evenly spaced ones.
+  std::size_t old = x.shape().size();
+  std::int64_t run = 1;
+  std::int64_t stride = 1;
+  for (std::size_t d = shape.size(); d-- > 0;) {
+    while (run % shape[d] != 0) {
+      --old;
+      if (run == 1) stride = x.strides()[old];
+      if (x.shape()[old] != 1 && x.strides()[old] != stride * run) return std::nullopt;
+      run *= x.shape()[old];
+    }
+    strides[d] = stride;
+    stride *= shape[d];
+    run /= shape[d];
+  }
+  return strides;
+}
+
+struct Range {
+  std::size_t dim;
+  std::int64_t start;
+  std::int64_t length;
+  std::int64_t step;
+
+  Tensor of(const Tensor& x) const {
+    Shape shape = x.shape();
+    Shape strides = x.strides();
+    shape[dim] = length;
+    strides[dim] *= length > 1 ? step : 1;
+    return alias(x, shape, strides, length > 0 ? start * x.strides()[dim] : 0);
+  }
+};
+
+Tensor take_range(const Tensor& x, const Range& range);
+
+/// Zeros of `shape`, with `part` in the range. It and `take_range` are each other's derivative.
+Tensor place_in_range(const Tensor& part, const Range& range, const Shape& shape) {
+  const Call call(Op::slice_backward, {part});
+  const Tensor whole = zeros_with_strides(shape, part.dtype(), part.device());
+  copy_into(range.of(whole), part);
+  return call.record(whole, keep::nothing, [range](const Backward& b) -> Gradients { return {take_range(b.dy(), range)}; });
+}
+
+Tensor take_range(const Tensor& x, const Range& range) {
+  const Call call(Op::slice, {x});
+  return call.record(range.of(x), keep::nothing, [range, shape = x.shape()](const Backward& b) -> Gradients {
+    return {place_in_range(b.dy(), range, shape)};
+  });
+}
+
+}  // namespace
+
+Tensor reshape(const Tensor& x, const Shape& shape) {
+  Shape sizes = shape;
+  if (auto* open = std::ranges::find(sizes, -1); open != sizes.end()) {
+    *open = 1;
+    *open = sizes.numel() > 0 ? x.numel() / sizes.numel() : -1;
+  }
+  require(sizes.numel() == x.numel() && std::ranges::all_of(sizes, [](std::int64_t size) { return size >= 0; }),
+          "reshape: shape {} has {} elements, which do not make shape {}", x.shape(), x.numel(), shape);
+  if (sizes == x.shape()) return x;
+  const std::optional<Shape> strides = strides_for_view(x, sizes);
+  const Call call(Op::reshape, {strides ? x : contiguous(x)});
+  return call.record(alias(call[0], sizes, strides.value_or(contiguous_strides(sizes))), keep::nothing,
+                     [before = x.shape()](const Backward& b) -> Gradients { return {reshape(b.dy(), before)}; });
+}
+
+Tensor flatten(const Tensor& x, std::int64_t start_dim, std::int64_t end_dim) {
+  if (x.dim() == 0) return reshape(x, {1});
+  const std::size_t first = wrap_dim("flatten", start_dim, x.shape());
+  const std::size_t last = wrap_dim("flatten", end_dim, x.shape());
+  require(first <= last, "flatten: start_dim {} comes after end_dim {} in shape {}", start_dim, end_dim, x.shape());
+  Shape shape = x.shape();
+  for (std::size_t d = last; d > first; --d) {
+    shape[first] *= shape[d];
+    shape.erase(d);
+  }
+  return reshape(x, shape);
+}
+
+Tensor squeeze(const Tensor& x, std::int64_t dim) {
+  const std::size_t d = wrap_dim("squeeze", dim, x.shape());
+  Shape shape = x.shape();
+  if (shape[d] == 1) shape.erase(d);
+  return reshape(x, shape);
+}
+
+Tensor unsqueeze(const Tensor& x, std::int64_t dim) {
+  require(-x.dim() - 1 <= dim && dim <= x.dim(), "unsqueeze: shape {} has no place {} for a dimension", x.shape(), dim);
+  Shape shape = x.shape();
+  shape.insert(dim < 0 ? dim + x.dim() + 1 : dim, 1);
+  return reshape(x, shape);
+}
+
+Tensor permute(const Tensor& x, const Shape& dims) {
+  const Call call(Op::permute, {x});
+  require(dims.size() == x.shape().size(), "permute: {} must name each dimension of shape {} once", dims, x.shape());
+  Shape shape = dims;
+  Shape strides = dims;
+  Shape inverse = dims;
+  std::ranges::fill(inverse, -1);
+  for (std::size_t d = 0; d < dims.size(); ++d) {
+    const std::size_t from = wrap_dim("permute", dims[d], x.shape());
+    require(inverse[from] < 0, "permute: {} must name each dimension of shape {} once", dims, x.shape());
+    shape[d] = x.shape()[from];
+    strides[d] = x.strides()[from];
+    inverse[from] = static_cast<std::int64_t>(d);
+  }
+  return call.record(alias(x, shape, strides), keep::nothing,
+                     [inverse](const Backward& b) -> Gradients { return {permute(b.dy(), inverse)}; });
+}
+
+Tensor transpose(const Tensor& x, std::int64_t dim0, std::int64_t dim1) {
+  Shape dims;
+  for (std::int64_t d = 0; d < x.dim(); ++d) dims.push_back(d);
+  std::swap(dims[wrap_dim("transpose", dim0, x.shape())], dims[wrap_dim("transpose", dim1, x.shape())]);
+  return permute(x, dims);
+}
+
+Tensor expand(const Tensor& x, const Shape& shape) {
+  const Call call(Op::expand, {x});
+  Shape sizes = shape;
+  for (std::size_t back = 1; back <= std::min(shape.size(), x.shape().size()); ++back) {
+    if (sizes[shape.size() - back] == -1) sizes[shape.size() - back] = x.shape()[x.shape().size() - back];
+  }
+  require(broadcast(x.shape(), sizes) == sizes, "expand: shape {} does not stretch to {}; only sizes of 1 can grow",
+          x.shape(), shape);
+  if (sizes == x.shape()) return x;
+  return call.record(alias(x, sizes, broadcast_strides(x.shape(), x.strides(), sizes)), keep::nothing, pass_through);
+}
+
+Tensor slice(const Tensor& x, std::int64_t dim, std::int64_t start, std::int64_t end, std::int64_t step) {
+  const std::size_t d = wrap_dim("slice", dim, x.shape());
+  require(step > 0, "slice: the step must be above 0, got {}", step);
+  const std::int64_t size = x.shape()[d];
+  const auto bound = [size](std::int64_t at) { return std::clamp<std::int64_t>(at < 0 ? at + size : at, 0, size); };
+  const std::int64_t span = bound(end) - bound(start);
+  return take_range(x, {d, bound(start), span > 0 ? (span - 1) / step + 1 : 0, step});
+}
+
+Tensor narrow(const Tensor& x, std::int64_t dim, std::int64_t start, std::int64_t length) {
+  const std::size_t d = wrap_dim("narrow", dim, x.shape());
+  const std::int64_t first = start < 0 ? start + x.shape()[d] : start;
+  require(first >= 0 && length >= 0 && length <= x.shape()[d] - first,
+          "narrow: {} elements from {} do not lie within dimension {} of shape {}", length, start, dim, x.shape());
+  return take_range(x, {d, first, length, 1});
+}
+
+Tensor select(const Tensor& x, std::int64_t dim, std::int64_t index) {
+  const std::int64_t size = x.shape()[wrap_dim("select", dim, x.shape())];
+  require(-size <= index && index < size, "select: dimension {} of shape {} has no position {}", dim, x.shape(), index);
+  return squeeze(narrow(x, dim, index, 1), dim);
+}
+
+Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
+  require(!tensors.empty(), "cat: needs at least one tensor");
+  const Call call(Op::cat, tensors, {.kernel_widens = true});
+  const std::size_t d = wrap_dim("cat", dim, call[0].shape());
+  Shape shape = call[0].shape();
+  shape[d] = 0;
+  std::vector<Range> ranges;
+  for (const Tensor& part : call.inputs()) {
+    Shape rest = part.shape();
+    if (rest.size() == shape.size()) rest[d] = shape[d];
+    require(rest == shape, "cat: shapes must agree outside dimension {}, got {} and {}", dim, call[0].shape(), part.shape());
+    ranges.push_back({d, shape[d], part.shape()[d], 1});
+    shape[d] += part.shape()[d];
+  }
+  const Shape order = memory_order(call[0].shape(), dense_strides(call[0]));
+  const Tensor whole = empty(shape, call.dtype(), call.device(), strides_in_order(shape, order));
+  for (std::size_t i = 0; i < ranges.size(); ++i) copy_into(ranges[i].of(whole), call[i]);
+  return call.record(whole, keep::nothing, [ranges](const Backward& b) {
+    Gradients parts;
+    for (const Range& range : ranges) parts.push_back(take_range(b.dy(), range));
+    return parts;
+  });
+}
+
+Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim) {
+  require(!tensors.empty(), "stack: needs at least one tensor");
+  std::vector<Tensor> parts;
+  for (const Tensor& tensor : tensors) {
+    require(tensor.shape() == tensors[0].shape(), "stack: shapes must agree, got {} and {}", tensors[0].shape(), tensor.shape());
+    parts.push_back(unsqueeze(tensor, dim));
+  }
+  return cat(parts, dim);
+}
+
+}  // namespace halfstep

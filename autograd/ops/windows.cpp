@@ -1,0 +1,144 @@
+#include "halfstep/autograd/ops/windows.h"
+
+#include "halfstep/autograd/call.h"
+#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/ops/shapes.h"
+#include "halfstep/autograd/weight_cache.h"
+#include "halfstep/core/layout.h"
+
+namespace halfstep {
+
+using namespace detail;
+using kernels::Axis;
+using kernels::Convolution;
+using kernels::Pooling;
+
+namespace {
+
+Tensor empty_image(const Shape& shape, DType dtype, Device device) {
+  return empty(shape, dtype, device, channels_last_strides(shape));
+}
+
+void check_axis(const char* op, const Axis& axis, const Shape& image) {
+  require(axis.kernel > 0 && axis.stride > 0 && axis.dilation > 0 && axis.padding >= 0,
+          "{}: the kernel, stride and dilation must be above 0 and the padding 0 or more, got {}, {}, {} and {}", op,
+          axis.kernel, axis.stride, axis.dilation, axis.padding);
+  require(axis.input > 0 && axis.reach() <= axis.input + 2 * axis.padding,
+          "{}: a window that spans {} pixels does not fit an input of shape {} with padding {}. Use larger images.", op,
+          axis.reach(), image, axis.padding);
+}
+
+// Convolution is three primitives, which give y, x's gradient or w's gradient from the other two tensors. They are the
+// three partial derivatives of one form, sum(y * conv(x, w)), which is linear in each. So the derivative of any of them
+// is made of the other two, with the cotangent in the result's place, and every order runs on the libraries' kernels.
+
+using Role = Convolution::Result;
+/// Indexed by role: y, x, w.
+using Triple = std::array<Tensor, 3>;
+
+std::size_t place(Role role) { return static_cast<std::size_t>(role); }
+
+Shape shape_of(Role role, const Convolution& p) {
+  if (role == Role::y) return {p.batch, p.filters, p.height.output(), p.width.output()};
+  if (role == Role::x) return {p.batch, p.channels, p.height.input, p.width.input};
+  return {p.filters, p.channels / p.groups, p.height.kernel, p.width.kernel};
+}
+
+/// The tensor in role `result`, from the other two. `bias` is (K, 1, 1), and only for y.
+Tensor convolve(Convolution problem, Role result, Triple tensors, const Tensor& bias = {}) {
+  const std::array roles = {result == Role::y ? Role::x : Role::y, result == Role::w ? Role::x : Role::w};
+  constexpr std::array ops = {Op::conv2d, Op::conv2d_input, Op::conv2d_weight};
+  for (const Role role : roles) tensors[place(role)] = channels_last(tensors[place(role)]);
+  const Call call(ops[place(result)], {tensors[place(roles[0])], tensors[place(roles[1])], bias}, {.optional_from = 2});
+
+  problem.result = result;
+  problem.accumulate = bias.defined();
+  const Tensor& out = tensors[place(result)] = empty_image(shape_of(result, problem), problem.dtype, call.device());
+  if (bias.defined()) copy_into(out, bias);
+  if (problem.batch == 0) {
+    fill(out, 0);
+  } else {
+    const auto& [y, x, w] = tensors;
+    call.backend().convolve(problem, x.data(), w.data(), y.data(), result == Role::y ? packed_filter_slot(w) : nullptr);
+  }
+
+  return call.record(out, call.keep_for(0, keep::x1) | call.keep_for(1, keep::x0), [problem, roles](const Backward& b) {
+    Gradients gradients = {Tensor(), Tensor(), channels_last(b.dy())};
+    for (std::size_t i = 0; i < 2; ++i) {
+      if (!b.wants(i)) continue;
+      Triple known;
+      known[place(problem.result)] = gradients[2];
+      known[place(roles[1 - i])] = b.x(1 - i);
+      gradients[i] = convolve(problem, roles[i], known);
+    }
+    return gradients;
+  });
+}
+
+/// One pass of max pooling. Once the taps are chosen it is linear, and `select` and `spread` are each other's derivative.
+Tensor pool(Pooling job, Pooling::Pass pass, const Tensor& input, const Tensor& taps) {
+  const bool spreads = pass == Pooling::Pass::spread;
+  const Call call(spreads ? Op::max_pool2d_backward : Op::max_pool2d, {channels_last(input)});
+  const Shape x_shape = {job.batch, job.channels, job.height.input, job.width.input};
+  const Tensor out = empty_image(spreads ? x_shape : taps.shape(), job.dtype, call.device());
+  job.pass = pass;
+  job.x = (spreads ? out : call[0]).data();
+  job.y = (spreads ? call[0] : out).data();
+  job.taps = taps.data();
+  if (out.numel() > 0) call.backend().pool(job);
+  return call.record(out, keep::nothing,
+                     [job, spreads](const Backward& b) -> Gradients {
+                       return {pool(job, spreads ? Pooling::Pass::select : Pooling::Pass::spread, b.dy(), b.constant(0))};
+                     },
+                     {taps});
+}
+
+}  // namespace
+
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Conv2dOptions& options) {
+  const Call call(Op::conv2d, {x, weight, options.bias}, {.optional_from = 2});
+  call.require_one_dtype();
+  require(x.dim() == 4 && weight.dim() == 4 && weight.numel() > 0,
+          "conv2d: needs an input (N, C, H, W) and a weight (K, C / groups, R, S), got {} and {}", x.shape(), weight.shape());
+  require(options.groups > 0 && weight.size(0) % options.groups == 0,
+          "conv2d: {} groups do not divide the filters of a weight of shape {}", options.groups, weight.shape());
+  require(x.size(1) == weight.size(1) * options.groups,
+          "conv2d: a weight of shape {} with groups = {} takes {} channels, got an input of shape {}. Images are (N, C, H, W).",
+          weight.shape(), options.groups, weight.size(1) * options.groups, x.shape());
+  if (options.bias.defined()) {
+    require(options.bias.shape() == Shape{weight.size(0)}, "conv2d: a weight of shape {} needs a bias of shape ({}), got {}",
+            weight.shape(), weight.size(0), options.bias.shape());
+  }
+  const Convolution problem{
+      .dtype = call.dtype(),
+      .batch = x.size(0),
+      .channels = x.size(1),
+      .filters = weight.size(0),
+      .groups = options.groups,
+      .height = {x.size(2), weight.size(2), options.stride.height, options.padding.height, options.dilation.height},
+      .width = {x.size(3), weight.size(3), options.stride.width, options.padding.width, options.dilation.width}};
+  for (const Axis& axis : {problem.height, problem.width}) check_axis("conv2d", axis, x.shape());
+  return convolve(problem, Role::y, {Tensor(), call[0], call[1]}, call[2].defined() ? reshape(call[2], {-1, 1, 1}) : Tensor());
+}
+
+Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options) {
+  const Call call(Op::max_pool2d, {x});
+  call.require_floating();
+  require(x.dim() == 4, "max_pool2d: needs an input (N, C, H, W), got {}", x.shape());
+  const Size2d stride = options.stride.value_or(kernel);
+  const Pooling job{.dtype = call.dtype(),
+                    .taps_dtype = kernel.height * kernel.width <= 256 ? uint8 : int64,
+                    .batch = x.size(0),
+                    .channels = x.size(1),
+                    .height = {x.size(2), kernel.height, stride.height, options.padding.height},
+                    .width = {x.size(3), kernel.width, stride.width, options.padding.width}};
+  for (const Axis& axis : {job.height, job.width}) {
+    check_axis("max_pool2d", axis, x.shape());
+    require(2 * axis.padding <= axis.kernel, "max_pool2d: the padding must be at most half of the window, got {} and {}",
+            axis.padding, axis.kernel);
+  }
+  const Shape shape = {job.batch, job.channels, job.height.output(), job.width.output()};
+  return pool(job, Pooling::Pass::choose, call[0], empty_image(shape, job.taps_dtype, x.device()));
+}
+
+}  // namespace halfstep

@@ -1,0 +1,40 @@
+// Ops that slide a window over images. Shapes are (N, C, H, W); results lie channels-last in memory.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include "halfstep/core/tensor.h"
+
+namespace halfstep {
+
+/// A height and a width, or one number for both.
+struct Size2d {
+  constexpr Size2d(std::int64_t both) : height(both), width(both) {}
+  constexpr Size2d(std::int64_t height, std::int64_t width) : height(height), width(width) {}
+
+  std::int64_t height;
+  std::int64_t width;
+};
+
+struct Conv2dOptions {
+  Tensor bias = {};
+  Size2d stride = 1;
+  Size2d padding = 0;
+  Size2d dilation = 1;
+  std::int64_t groups = 1;
+};
+
+/// weight: (K, C / groups, R, S). In 16 bits it accumulates in FP32 and rounds once.
+Tensor conv2d(const Tensor& x, const Tensor& weight, const Conv2dOptions& options = {});
+
+struct Pool2dOptions {
+  /// By default the window's size.
+  std::optional<Size2d> stride = {};
+  Size2d padding = 0;
+};
+
+/// It passes NaN on. Of equal maxima, the first gets the gradient.
+Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options = {});
+
+}  // namespace halfstep

@@ -1,0 +1,137 @@
+#include "halfstep/autograd/tape.h"
+
+#include <algorithm>
+#include <atomic>
+
+#include "halfstep/autograd/context.h"
+#include "halfstep/autograd/raw.h"
+#include "halfstep/core/check.h"
+
+namespace halfstep {
+
+const Tensor& Tensor::set_requires_grad(bool on) const {
+  detail::Edge& edge = impl().edge;
+  if (on == requires_grad()) return *this;
+  require(on || edge.node->is_leaf(), "set_requires_grad: this tensor is the result of {}, not a leaf. Call detach.",
+          detail::name_of(on ? detail::Op::leaf : edge.node->op));
+  require(!on || is_floating(dtype()), "set_requires_grad: only a floating tensor has a gradient, got {}. Cast it.",
+          dtype());
+  edge = {on ? std::make_shared<detail::Node>(detail::Op::leaf, std::span(this, 1)) : nullptr};
+  return *this;
+}
+
+Tensor Tensor::grad() const { return requires_grad() ? impl().edge.node->grad : Tensor(); }
+
+void Tensor::zero_grad() const {
+  if (!requires_grad()) return;
+  impl().edge.node->grad = {};
+  impl().edge.node->passes = 0;
+}
+
+namespace detail {
+namespace {
+
+constexpr std::size_t output_slot = 3;
+std::atomic<std::uint64_t> nodes_made = 0;
+
+}  // namespace
+
+Saved Saved::from(const Tensor& tensor) {
+  if (!tensor.defined()) return {};
+  if (Keeper* keeper = context().keeper) return keeper->keep(tensor);
+  return {alias(tensor), tensor.impl().storage->version()};
+}
+
+Tensor Saved::get(const char* user) const {
+  if (dropped) return alias(dropped->recompute());
+  if (!data.defined()) return {};
+  const std::uint64_t now = data.impl().storage->version();
+  require(now == version,
+          "{}: a tensor of shape {} was changed after the forward pass saved it (version {}, now {}). Run backward "
+          "before step, assign or load_state_dict, or run the forward pass again.",
+          user, data.shape(), version, now);
+  return alias(data);
+}
+
+Tensor Backward::x(std::size_t input) const { return load(input, node_->inputs[input]); }
+Tensor Backward::y() const { return load(output_slot, {node_, 0}); }
+Tensor Backward::constant(std::size_t index) const { return load(output_slot + 1 + index, {}); }
+
+Tensor Backward::load(std::size_t slot, const Edge& edge) const {
+  Tensor tensor = node_->saved.at(slot).get(name_of(node_->op));
+  if (tensor.defined() && context().recording) tensor.impl().edge = edge;
+  return tensor;
+}
+
+Node::Node(Op op, std::span<const Tensor> results) : op(op), order(nodes_made++) {
+  outputs.reserve(results.size());
+  for (const Tensor& result : results) {
+    outputs.push_back({result.shape(), result.strides(), result.dtype(), result.device()});
+  }
+}
+
+// Left to itself, a long chain would be destroyed by a recursion as deep as it is long.
+Node::~Node() {
+  std::vector<Edge> doomed = std::move(inputs);
+  while (!doomed.empty()) {
+    const std::shared_ptr<Node> node = std::move(doomed.back().node);
+    doomed.pop_back();
+    if (node.use_count() != 1) continue;
+    for (Edge& edge : node->inputs) doomed.push_back(std::move(edge));
+    node->inputs.clear();
+  }
+}
+
+void Node::release(bool retain) {
+  if (retain) {
+    for (const Saved& entry : saved) {
+      if (entry.dropped) entry.dropped->drop_again();
+    }
+  } else {
+    saved.clear();
+    derivative = nullptr;
+  }
+}
+
+bool is_recorded(std::span<const Tensor> inputs) {
+  return context().recording &&
+         std::ranges::any_of(inputs, [](const Tensor& input) { return input.defined() && input.requires_grad(); });
+}
+
+void record(Op op, std::span<const Tensor> inputs, std::span<const Tensor> outputs, unsigned kept, Derivative derivative,
+            std::span<const Tensor> constants) {
+  const auto node = std::make_shared<Node>(op, outputs);
+  node->derivative = std::move(derivative);
+  node->inputs.reserve(inputs.size());
+  for (const Tensor& input : inputs) node->inputs.push_back(input.defined() ? input.impl().edge : Edge{});
+
+  if (kept != keep::nothing || !constants.empty()) node->saved.resize(output_slot + 1);
+  for (std::size_t slot = 0; slot <= output_slot; ++slot) {
+    if ((kept >> slot & 1U) != 0) node->saved[slot] = Saved::from(slot == output_slot ? outputs[0] : inputs[slot]);
+  }
+  for (const Tensor& constant : constants) node->saved.push_back(Saved::from(constant));
+  for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i].impl().edge = {node, i};
+}
+
+void accumulate_grad(Node& leaf, const Tensor& gradient) {
+  ++leaf.passes;
+  if (!leaf.grad.defined()) {
+    leaf.grad = alias(gradient);
+    return;
+  }
+  add_into(leaf.grad, gradient);
+  leaf.grad.impl().storage->mark_written();
+}
+
+void replace_data(const Tensor& tensor, const Tensor& data, const Tensor& gradient) {
+  const Edge old = tensor.impl().edge;
+  tensor.impl().storage->mark_written();
+  tensor.impl() = alias(data).impl();
+  if (!old.node) return;
+  Node& leaf = *tensor.set_requires_grad().impl().edge.node;
+  leaf.grad = gradient;
+  leaf.passes = old.node->passes;
+}
+
+}  // namespace detail
+}  // namespace halfstep

@@ -1,0 +1,131 @@
+// The tape is a graph of nodes, one for each recorded op, that point at the nodes of their inputs.
+//
+// Nothing points the other way. A node saves tensors as bare data, its own output too, and puts them back on the tape
+// only while its derivative runs. So there are no cycles, and a graph is freed with the last tensor that uses it.
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "halfstep/autograd/op.h"
+#include "halfstep/core/tensor.h"
+
+namespace halfstep::detail {
+
+/// A saved tensor that a checkpoint has dropped, and computes again when asked.
+struct Dropped {
+  virtual ~Dropped() = default;
+  virtual Tensor recompute() = 0;
+  virtual void drop_again() = 0;
+};
+
+struct Saved {
+  /// Keeps `tensor` itself, or hands it to the checkpoint that is running.
+  static Saved from(const Tensor& tensor);
+  /// The data, off the tape. It throws if it has been written since; `user` names the op for that message.
+  Tensor get(const char* user) const;
+
+  Tensor data = {};
+  std::uint64_t version = 0;
+  std::shared_ptr<Dropped> dropped = {};
+};
+
+/// A checkpoint, as ops see it.
+struct Keeper {
+  virtual ~Keeper() = default;
+  virtual Saved keep(const Tensor& tensor) = 0;
+  /// Tells it that an op read `tensor`, which must therefore stay as it is.
+  virtual void watch(const Tensor& tensor) = 0;
+};
+
+/// What an op's derivative needs: bit i for input i, and one for the first output.
+namespace keep {
+inline constexpr unsigned nothing = 0;
+inline constexpr unsigned x0 = 1;
+inline constexpr unsigned x1 = 2;
+inline constexpr unsigned x2 = 4;
+inline constexpr unsigned y = 8;
+}  // namespace keep
+
+/// What a derivative is given. Under create_graph the tensors are on the tape, so the ops that it calls are recorded
+/// and can be differentiated in their turn.
+class Backward {
+ public:
+  Backward(const std::shared_ptr<Node>& node, std::span<const Tensor> cotangents, const std::vector<bool>& wanted)
+      : node_(node), cotangents_(cotangents), wanted_(wanted) {}
+
+  /// The gradient for an output. Of several, those that nothing used are undefined.
+  const Tensor& dy(std::size_t output = 0) const { return cotangents_[output]; }
+  bool wants(std::size_t input) const { return wanted_[input]; }
+
+  Tensor x(std::size_t input) const;
+  Tensor y() const;
+  Tensor constant(std::size_t index) const;
+
+ private:
+  Tensor load(std::size_t slot, const Edge& edge) const;
+
+  const std::shared_ptr<Node>& node_;
+  std::span<const Tensor> cotangents_;
+  const std::vector<bool>& wanted_;
+};
+
+/// A gradient for each input, where an undefined or missing one means zero. The engine sums each over the dimensions
+/// that its input was broadcast along, and gives it that input's dtype.
+using Gradients = std::vector<Tensor>;
+using Derivative = std::function<Gradients(const Backward&)>;
+
+struct Node {
+  struct Output {
+    Shape shape;
+    Shape strides;
+    DType dtype;
+    Device device;
+  };
+
+  Node(Op op, std::span<const Tensor> results);
+  Node(const Node&) = delete;
+  Node& operator=(const Node&) = delete;
+  ~Node();
+
+  bool is_leaf() const { return op == Op::leaf; }
+  bool is_freed() const { return !is_leaf() && !derivative; }
+  /// After a backward pass: frees what was saved or, if the graph is retained, only what can be recomputed.
+  void release(bool retain);
+
+  Op op;
+  /// Its place on the tape, which is after all of its inputs.
+  std::uint64_t order;
+  std::vector<Edge> inputs;
+  std::vector<Output> outputs;
+  /// Three inputs, the output, then constants.
+  std::vector<Saved> saved;
+  Derivative derivative;
+
+  /// Marks a cast that Autocast made to FP16, which only a scaler may differentiate.
+  bool needs_scaler = false;
+  /// On a gradient from a scaler's create_graph pass: a device scalar that is not 0 if that pass went wrong.
+  Tensor trouble;
+
+  // A leaf's accumulated gradient, and the number of backward passes in it.
+  Tensor grad;
+  std::int64_t passes = 0;
+};
+
+/// Whether an op on these tensors goes on the tape.
+bool is_recorded(std::span<const Tensor> inputs);
+
+/// Puts fresh `outputs` on the tape. The derivative must capture no tensor; it gets them from `Backward`.
+void record(Op op, std::span<const Tensor> inputs, std::span<const Tensor> outputs, unsigned kept, Derivative derivative,
+            std::span<const Tensor> constants = {});
+
+/// Adds to a leaf's gradient. It may keep `gradient`, which must be in the leaf's layout and have no other user.
+void accumulate_grad(Node& leaf, const Tensor& gradient);
+
+/// Gives a tensor other data, and a gradient to go with it, under every handle to it.
+void replace_data(const Tensor& tensor, const Tensor& data, const Tensor& gradient);
+
+}  // namespace halfstep::detail

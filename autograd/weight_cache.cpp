@@ -1,0 +1,60 @@
+#include "halfstep/autograd/weight_cache.h"
+
+#include <map>
+
+#include "halfstep/autograd/context.h"
+#include "halfstep/autograd/raw.h"
+
+namespace halfstep::detail {
+namespace {
+
+struct Entry {
+  std::weak_ptr<Storage> source;
+  std::uint64_t version = 0;
+  Shape shape;
+  Shape strides;
+  std::weak_ptr<Storage> copy = {};
+  std::shared_ptr<void> held = {};
+};
+
+struct Cache {
+  std::map<std::pair<const void*, DType>, Entry> entries;
+  std::size_t size_after_sweep = 0;
+};
+
+thread_local Cache cache;
+
+/// The entry for `weight` as `dtype`, emptied if it was made for other values.
+Entry& entry_for(const Tensor& weight, DType dtype) {
+  if (cache.entries.size() > 2 * cache.size_after_sweep + 16) {
+    std::erase_if(cache.entries, [](const auto& keyed) { return keyed.second.source.expired(); });
+    cache.size_after_sweep = cache.entries.size();
+  }
+  const std::shared_ptr<Storage>& storage = weight.impl().storage;
+  Entry& entry = cache.entries[{weight.data(), dtype}];
+  if (entry.source.lock() != storage || entry.version != storage->version() || entry.shape != weight.shape() ||
+      entry.strides != weight.strides()) {
+    entry = {storage, storage->version(), weight.shape(), weight.strides()};
+  }
+  return entry;
+}
+
+}  // namespace
+
+Tensor cached_cast(const Tensor& weight, DType dtype) {
+  if (weight.impl().storage->borrowed()) return copy_of(weight, dtype);
+  Entry& entry = entry_for(weight, dtype);
+  std::shared_ptr<Storage> storage = entry.copy.lock();
+  if (!storage) entry.copy = storage = copy_of(weight, dtype).impl().storage;
+  if (context().inference) entry.held = storage;
+  return Tensor({.storage = storage, .dtype = dtype, .shape = weight.shape(), .strides = dense_strides(weight)});
+}
+
+std::shared_ptr<void>* packed_filter_slot(const Tensor& filter) {
+  if (!context().inference || filter.impl().storage->borrowed()) return nullptr;
+  return &entry_for(filter, filter.dtype()).held;  // No cast has the dtype of its source, so this key is free.
+}
+
+void release_weight_copies() { cache = {}; }
+
+}  // namespace halfstep::detail

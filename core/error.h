@@ -1,0 +1,13 @@
+#pragma once
+
+#include <stdexcept>
+
+namespace halfstep {
+
+/// What halfstep throws. The message names the op or file, the values that it met, and what to do.
+class Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+}  // namespace halfstep

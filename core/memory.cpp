@@ -1,0 +1,145 @@
+// The caching allocator. A training step asks for the same sizes again and again, so freed blocks wait in a list for
+// their size, and a step in steady state never calls the device. A GPU runs all work on one stream, which makes a
+// block safe to reuse as soon as the host frees it.
+#include "halfstep/core/memory.h"
+
+#include <bit>
+#include <cstdlib>
+#include <map>
+#include <mutex>
+#include <unordered_map>
+#include <vector>
+
+#include "halfstep/core/check.h"
+#include "halfstep/core/driver.h"
+#include "halfstep/core/storage.h"
+
+namespace halfstep {
+namespace {
+
+std::string mebibytes(std::int64_t bytes) { return fmt::format("{:.1f} MiB", static_cast<double>(bytes) / 0x1p20); }
+
+class Allocator {
+ public:
+  explicit Allocator(Device device) : device_(device), driver_(detail::driver(device)) {}
+
+  void* allocate(std::int64_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    const std::int64_t size = block_size(bytes);
+    void* block = reuse(size);
+    if (block == nullptr) block = reserve(size);
+    if (block == nullptr) {
+      release_cache();
+      block = reserve(size);
+    }
+    if (block == nullptr) {
+      fail("out of memory on {}: {} more are needed, with {} in use of {}. Use a smaller batch (--batch, with "
+           "--accumulate), a 16-bit precision, or checkpointing (--recompute).",
+           device_, mebibytes(bytes), mebibytes(stats_.live_bytes), mebibytes(limit()));
+    }
+    stats_.live_bytes += bytes;
+    stats_.peak_bytes = std::max(stats_.peak_bytes, stats_.live_bytes);
+    return block;
+  }
+
+  void free(void* block, std::int64_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    stats_.live_bytes -= bytes;
+    cache_[block_size(bytes)].push_back(block);
+    if (!caching_) release_cache();
+  }
+
+  MemoryStats stats() {
+    const std::scoped_lock lock(mutex_);
+    return stats_;
+  }
+
+  void reset_peak() {
+    const std::scoped_lock lock(mutex_);
+    stats_.peak_bytes = stats_.live_bytes;
+  }
+
+  void empty_cache() {
+    const std::scoped_lock lock(mutex_);
+    release_cache();
+  }
+
+  void set_limit(std::int64_t bytes) {
+    const std::scoped_lock lock(mutex_);
+    limit_ = bytes;
+    release_cache();
+  }
+
+ private:
+  // Eight sizes to an octave: similar requests share blocks, and at most an eighth is wasted.
+  std::int64_t block_size(std::int64_t bytes) const {
+    if (!caching_) return bytes;
+    const auto step = std::max<std::int64_t>(256, std::bit_floor(static_cast<std::uint64_t>(bytes)) / 8);
+    return (bytes + step - 1) / step * step;
+  }
+
+  std::int64_t limit() const { return limit_ > 0 ? limit_ : static_cast<std::int64_t>(driver_.capacity()); }
+
+  void* reuse(std::int64_t size) {
+    std::vector<void*>& blocks = cache_[size];
+    if (blocks.empty()) return nullptr;
+    void* block = blocks.back();
+    blocks.pop_back();
+    return block;
+  }
+
+  void* reserve(std::int64_t size) {
+    void* block = size <= limit() - stats_.reserved_bytes ? driver_.allocate(size) : nullptr;
+    if (block != nullptr) stats_.reserved_bytes += size;
+    return block;
+  }
+
+  void release_cache() {
+    for (const auto& [size, blocks] : cache_) {
+      for (void* block : blocks) driver_.free(block);
+      stats_.reserved_bytes -= size * std::ssize(blocks);
+    }
+    cache_.clear();
+  }
+
+  Device device_;
+  detail::Driver& driver_;
+  // Memory checkers see the bounds of each tensor only when it is an allocation of its own.
+  bool caching_ = std::getenv("HALFSTEP_NO_CACHE") == nullptr;
+  std::mutex mutex_;
+  std::unordered_map<std::int64_t, std::vector<void*>> cache_;
+  MemoryStats stats_;
+  std::int64_t limit_ = 0;
+};
+
+// Allocators are never destroyed, so a static tensor can be freed at any point of the program's exit.
+Allocator& allocator(Device device) {
+  static auto* const cpu = new Allocator(Device::cpu());
+  if (device.is_cpu()) return *cpu;
+  static auto* const gpus = new std::map<int, Allocator>;
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  return gpus->try_emplace(device.index(), device).first->second;
+}
+
+}  // namespace
+
+detail::Storage::Storage(Device device, std::size_t bytes)
+    : device_(device),
+      data_(bytes > 0 ? allocator(device).allocate(static_cast<std::int64_t>(bytes)) : nullptr),
+      bytes_(bytes) {}
+
+detail::Storage::~Storage() {
+  if (bytes_ > 0) allocator(device_).free(data_, static_cast<std::int64_t>(bytes_));
+}
+
+MemoryStats memory_stats(Device device) { return allocator(device).stats(); }
+void reset_peak_memory(Device device) { allocator(device).reset_peak(); }
+void empty_cache(Device device) { allocator(device).empty_cache(); }
+
+void set_memory_limit(Device device, std::int64_t bytes) {
+  require(bytes >= 0, "set_memory_limit: the limit must be 0 or more, got {}", bytes);
+  allocator(device).set_limit(bytes);
+}
+
+}  // namespace halfstep

@@ -1,0 +1,44 @@
+// Philox4x32-10 (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3", 2011). Each output is a pure function
+// of a key and a counter, so any thread of any device can compute any part of a sequence.
+#pragma once
+
+#include <cstdint>
+
+#include "halfstep/core/half.h"
+
+namespace halfstep::detail {
+
+/// A position in one of a seed's 2^64 independent sequences.
+struct Philox {
+  struct Block {
+    std::uint32_t words[4];
+  };
+
+  std::uint64_t seed = 0;
+  std::uint64_t stream = 0;
+  std::uint64_t offset = 0;
+
+  /// The 128 random bits that lie `index` blocks past the position.
+  HALFSTEP_SHARED Block operator()(std::uint64_t index) const {
+    const std::uint64_t counter = offset + index;
+    Block block{{low(counter), high(counter), low(stream), high(stream)}};
+    std::uint32_t key0 = low(seed);
+    std::uint32_t key1 = high(seed);
+    for (int round = 0; round < 10; ++round) {
+      const std::uint64_t a = std::uint64_t{0xD2511F53} * block.words[0];
+      const std::uint64_t b = std::uint64_t{0xCD9E8D57} * block.words[2];
+      block = {{high(b) ^ block.words[1] ^ key0, low(b), high(a) ^ block.words[3] ^ key1, low(a)}};
+      key0 += 0x9E3779B9;
+      key1 += 0xBB67AE85;
+    }
+    return block;
+  }
+
+  HALFSTEP_SHARED static std::uint32_t low(std::uint64_t word) { return static_cast<std::uint32_t>(word); }
+  HALFSTEP_SHARED static std::uint32_t high(std::uint64_t word) { return static_cast<std::uint32_t>(word >> 32); }
+};
+
+/// Reserves `blocks` of the calling thread's generator, which is stream 0, and returns where they start.
+Philox draw_blocks(std::uint64_t blocks);
+
+}  // namespace halfstep::detail

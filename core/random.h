@@ -1,0 +1,34 @@
+// Each thread has its own generator, which starts at seed 0 and serves every device.
+#pragma once
+
+#include <cstdint>
+
+namespace halfstep {
+
+struct RngState {
+  std::uint64_t seed = 0;
+  std::uint64_t offset = 0;
+
+  friend bool operator==(const RngState&, const RngState&) = default;
+};
+
+void manual_seed(std::uint64_t seed);
+RngState rng_state();
+void set_rng_state(const RngState& state);
+
+namespace detail {
+
+/// Puts the generator back as it found it.
+class RngGuard {
+ public:
+  [[nodiscard]] RngGuard() = default;
+  RngGuard(const RngGuard&) = delete;
+  RngGuard& operator=(const RngGuard&) = delete;
+  ~RngGuard() { set_rng_state(saved_); }
+
+ private:
+  RngState saved_ = rng_state();
+};
+
+}  // namespace detail
+}  // namespace halfstep

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "halfstep/core/device.h"
+
+namespace halfstep::detail {
+
+/// A block of memory that tensors view. Its version counts writes, so that whoever kept a view or made a copy
+/// can tell that it is out of date.
+class Storage {
+ public:
+  /// Takes uninitialised memory from the device's caching allocator.
+  Storage(Device device, std::size_t bytes);
+  /// Borrows memory that the caller keeps alive.
+  Storage(Device device, void* borrowed) : device_(device), data_(borrowed), borrowed_(true) {}
+  Storage(const Storage&) = delete;
+  Storage& operator=(const Storage&) = delete;
+  ~Storage();
+
+  Device device() const { return device_; }
+  void* data() const { return data_; }
+  std::size_t bytes() const { return bytes_; }
+  bool borrowed() const { return borrowed_; }
+  std::uint64_t version() const { return version_; }
+  void mark_written() { ++version_; }
+
+ private:
+  Device device_;
+  void* data_ = nullptr;
+  std::size_t bytes_ = 0;
+  std::uint64_t version_ = 0;
+  bool borrowed_ = false;
+};
+
+}  // namespace halfstep::detail

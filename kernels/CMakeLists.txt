@@ -1,0 +1,59 @@
+# Kernels are optimised in every kind of build. The flags let loops with sqrt and comparisons use vectors, and change no
+# result: this is not -ffast-math.
+set(kernel_flags -O3 -fno-math-errno -fno-trapping-math -fwrapv $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
+if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+  list(REMOVE_ITEM kernel_flags -O3)
+endif()
+
+function(halfstep_add_kernels target)
+  add_library(${target} OBJECT ${ARGN})
+  halfstep_configure(${target})
+  target_compile_options(${target} PRIVATE ${kernel_flags})
+  target_sources(halfstep PRIVATE $<TARGET_OBJECTS:${target}>)
+endfunction()
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp cpu/*.cpp)
+list(FILTER sources EXCLUDE REGEX "cpu/(eigen|onednn[a-z_]*)\\.cpp$")
+halfstep_add_kernels(halfstep_kernels ${sources})
+target_link_libraries(halfstep_kernels PRIVATE fmt::fmt)
+
+if(OpenMP_CXX_FOUND)
+  target_link_libraries(halfstep_kernels PRIVATE OpenMP::OpenMP_CXX)
+  target_link_libraries(halfstep PRIVATE ${OpenMP_CXX_LIBRARIES})
+else()
+  target_compile_options(halfstep_kernels PRIVATE -Wno-unknown-pragmas)
+endif()
+
+if(halfstep_has_onednn)
+  target_sources(halfstep_kernels PRIVATE cpu/onednn.cpp cpu/onednn_convolution.cpp)
+  target_include_directories(halfstep_kernels SYSTEM PRIVATE ${HALFSTEP_DNNL_INCLUDE})
+  target_link_libraries(halfstep PRIVATE ${HALFSTEP_DNNL_LIBRARY})
+else()
+  target_sources(halfstep_kernels PRIVATE cpu/onednn_absent.cpp)
+endif()
+
+# The portable copy comes first, so that the linker takes from it any standard-library code that the copies share.
+set(instruction_sets portable)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  list(APPEND instruction_sets avx2 avx512)
+  set(flags_avx2 -mavx2 -mfma)
+  set(flags_avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
+endif()
+foreach(isa ${instruction_sets})
+  halfstep_add_kernels(halfstep_eigen_${isa} cpu/eigen.cpp)
+  target_link_libraries(halfstep_eigen_${isa} PRIVATE Eigen3::Eigen)
+  target_compile_definitions(halfstep_eigen_${isa} PRIVATE Eigen=Eigen_${isa} HALFSTEP_EIGEN_TABLE=eigen_${isa} NDEBUG)
+  # GCC takes the intrinsics' deliberately undefined vectors for mistakes.
+  target_compile_options(halfstep_eigen_${isa} PRIVATE ${flags_${isa}}
+    $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
+endforeach()
+
+if(CMAKE_LIBRARY_OUTPUT_DIRECTORY)
+  set(module_folder ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})
+else()
+  set(module_folder ${CMAKE_CURRENT_BINARY_DIR})
+endif()
+set_source_files_properties(devices.cpp PROPERTIES COMPILE_DEFINITIONS HALFSTEP_MODULE_FOLDER="${module_folder}")
+if(halfstep_has_cuda)
+  add_subdirectory(cuda)
+endif()

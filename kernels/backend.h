@@ -1,0 +1,82 @@
+// The one interface between ops and hardware. Ops validate everything, allocate every result, and pass on no empty
+// problem unless a method allows it. Work may still be running when a method returns.
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "halfstep/core/driver.h"
+#include "halfstep/kernels/shared/batch_norm.h"
+#include "halfstep/kernels/shared/cross_entropy.h"
+#include "halfstep/kernels/shared/formulas.h"
+#include "halfstep/kernels/shared/indexing.h"
+#include "halfstep/kernels/shared/random.h"
+#include "halfstep/kernels/shared/reducers.h"
+#include "halfstep/kernels/shared/scaling.h"
+#include "halfstep/kernels/shared/updates.h"
+#include "halfstep/kernels/shared/window.h"
+#include "halfstep/kernels/view.h"
+
+namespace halfstep::kernels {
+
+/// Work that is the same code on every device: `items()` independent calls.
+using Job = std::variant<RandomFill, Sequence, Gather, ScatterAdd>;
+
+/// A few scalar decisions, made on one thread of the device.
+using Decision = std::variant<BeginPass, EndPass, EndStep, JudgeStep, CountStep>;
+
+/// Gives the doubles that `Backend::read_later` was asked for, waiting only for the work that came before that call.
+using Reading = std::function<std::vector<double>()>;
+
+class Backend : public detail::Driver {
+ public:
+  /// The hardware, then a line for each library.
+  virtual std::vector<std::string> describe() const = 0;
+  virtual bool is_native(DType dtype) const = 0;
+  virtual Reading read_later(const double* data, std::size_t count) = 0;
+
+  /// Where kernels report bad labels and indices.
+  virtual Fault* fault() = 0;
+
+  /// out = formula(inputs), element by element, computed in `compute` or its widened type. Inputs have out's shape,
+  /// with any strides and dtypes, and one of them may be `out`.
+  virtual void map(const formula::Any& formula, DType compute, const View& out, std::span<const View> inputs) = 0;
+
+  /// Reduces the dimensions where `out` has size 1, which may be empty, then divides by `divisor` and rounds once.
+  virtual void reduce(Reducer reducer, const View& out, const View& x, double divisor) = 0;
+
+  virtual void run(const Job& job) = 0;
+  virtual void decide(const Decision& decision) = 0;
+
+  /// out (B, M, N) = a (B, M, K) b (B, K, N), plus what `out` holds if `accumulate`. `out` is row-major, and each matrix
+  /// of `a` and `b` is dense, by rows or by columns.
+  virtual void matmul(const View& out, const View& a, const View& b, bool accumulate) = 0;
+
+  /// `packed`, unless null, is where the back end may keep its own form of `w` for later calls with the same values.
+  virtual void convolve(const Convolution& problem, void* x, void* w, void* y, std::shared_ptr<void>* packed) = 0;
+
+  virtual void pool(const Pooling& job) = 0;
+  virtual void batch_norm(const BatchNorm& job) = 0;
+  virtual void track(const RunningStatistics& job) = 0;
+  virtual void cross_entropy(const CrossEntropy& job) = 0;
+
+  // These take many floating tensors at once, empty ones too. Their pointers are to device memory.
+
+  /// *out = the sum of (factor x)^2. With a factor of 0 that is 0 if all is finite, and otherwise NaN.
+  virtual void sum_squares(std::span<const Flat> tensors, double factor, double* out) = 0;
+  /// x *= *factor, for FP32 and FP64.
+  virtual void scale(std::span<const Flat> tensors, const double* factor) = 0;
+  /// Does nothing unless `step` was judged fit to apply.
+  virtual void update(const UpdateRule& rule, std::span<const Parameter> parameters, const StepState* step) = 0;
+};
+
+Backend& backend(Device device);
+
+/// Why there is no GPU to use, or nothing if there is one.
+std::string why_no_gpu();
+
+}  // namespace halfstep::kernels

@@ -1,0 +1,133 @@
+// The three steps of shared/batch_norm.h, on blocks of rows that stay in the cache.
+#include <algorithm>
+#include <array>
+#include <utility>
+#include <vector>
+
+#include "halfstep/kernels/cpu/cpu_backend.h"
+#include "halfstep/kernels/cpu/line.h"
+#include "halfstep/kernels/cpu/parallel.h"
+
+namespace halfstep::kernels::cpu {
+namespace {
+
+template <class Pass, class T>
+class BatchNormKernel {
+ public:
+  explicit BatchNormKernel(const BatchNorm& job)
+      : job_(job),
+        channels_(job.channels),
+        block_rows_(std::clamp<std::int64_t>(4096 / channels_, 8, 64)),
+        blocks_(ceil_div(job.rows, block_rows_)) {}
+
+  void run() const {
+    const bool needs_sums = job_.training || job_.order > 0;
+    const std::int64_t parts = needs_sums ? std::min<std::int64_t>(ceil_div(blocks_, 4), 64) : 0;
+    std::vector<double> partial(parts * Pass::sums * channels_);
+    std::vector<T> centres(channels_);
+    for (std::int64_t c = 0; c < channels_; ++c) centres[c] = Pass::centre(job_, c);
+    // The parts depend on the shape alone, so the sums do not depend on the number of threads.
+    parallel_for(parts, 1, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t part = begin; part < end; ++part) {
+        sum_blocks(blocks_ * part / parts, blocks_ * (part + 1) / parts, centres.data(),
+                   &partial[part * Pass::sums * channels_]);
+      }
+    });
+
+    std::vector<T> table(Pass::coefficients * channels_);
+    for (std::int64_t c = 0; c < channels_; ++c) {
+      double totals[Pass::sums] = {};
+      for (std::int64_t row = 0; row < parts * Pass::sums; ++row) totals[row % Pass::sums] += partial[row * channels_ + c];
+      Pass::solve(job_, c, totals, table.data());
+    }
+
+    parallel_for(blocks_, 4, [&](std::int64_t begin, std::int64_t end) { combine_blocks(begin, end, table.data()); });
+  }
+
+ private:
+  struct Block {
+    std::int64_t offset;
+    std::int64_t rows;
+    const T* x;
+    const T* g;
+    const T* u;
+  };
+
+  std::int64_t block_size() const { return block_rows_ * channels_; }
+
+  Block read_block(std::int64_t block, T* buffers) const {
+    const std::int64_t offset = block * block_size();
+    const std::int64_t rows = std::min(block_rows_, job_.rows - block * block_rows_);
+    std::array<const T*, 3> values{};
+    for (int i = 0; i < 3; ++i) {
+      values[i] = i < Pass::inputs
+                      ? Line(job_.inputs[i], job_.dtype).from(offset).read(rows * channels_, buffers + i * block_size())
+                      : values[0];
+    }
+    return {offset, rows, values[0], values[1], values[2]};
+  }
+
+  // A block's few rows are summed in T, and the blocks in double.
+  void sum_blocks(std::int64_t begin, std::int64_t end, const T* centres, double* totals) const {
+    const Workspace<T> buffers(Pass::inputs * block_size());
+    std::vector<T> block_sums(Pass::sums * channels_);
+    for (std::int64_t index = begin; index < end; ++index) {
+      vectorised([=, block = read_block(index, buffers.data()), sums = block_sums.data(), channels = channels_] {
+        for (std::int64_t row = 0; row < block.rows * channels; row += channels) {
+          HALFSTEP_INDEPENDENT
+          for (std::int64_t c = 0; c < channels; ++c) {
+            const T d = block.x[row + c] - centres[c];
+            const T g = block.g[row + c];
+            const T u = block.u[row + c];
+#pragma GCC unroll 5
+            for (int k = 0; k < Pass::sums; ++k) sums[k * channels + c] += Pass::term(k, d, g, u);
+          }
+        }
+        for (std::int64_t i = 0; i < Pass::sums * channels; ++i) totals[i] += std::exchange(sums[i], 0);
+      });
+    }
+  }
+
+  void combine_blocks(std::int64_t begin, std::int64_t end, const T* table) const {
+    const Workspace<T> buffers((Pass::inputs + 1) * block_size());
+    for (std::int64_t index = begin; index < end; ++index) {
+      const Block block = read_block(index, buffers.data());
+      for (int j = 0; j < Pass::outputs; ++j) {
+        const Line result = Line(job_.outputs[j], job_.dtype).from(block.offset);
+        T* out = result.target(buffers.data() + Pass::inputs * block_size());
+        vectorised([=, mean = static_cast<const T*>(job_.mean), channels = channels_] {
+          for (std::int64_t row = 0; row < block.rows * channels; row += channels) {
+            HALFSTEP_INDEPENDENT
+            for (std::int64_t c = 0; c < channels; ++c) {
+              const std::int64_t i = row + c;
+              out[i] = Pass::combine(j, table + c, channels, block.x[i] - mean[c], block.g[i], block.u[i]);
+            }
+          }
+        });
+        result.write<T>(block.rows * channels_, out);
+      }
+    }
+  }
+
+  const BatchNorm& job_;
+  std::int64_t channels_;
+  std::int64_t block_rows_;
+  std::int64_t blocks_;
+};
+
+}  // namespace
+
+void CpuBackend::batch_norm(const BatchNorm& job) {
+  visit_pass(job, [&](auto pass, auto stored) {
+    BatchNormKernel<decltype(pass), detail::Wide<decltype(stored)>>(job).run();
+  });
+}
+
+void CpuBackend::track(const RunningStatistics& job) {
+  for (std::int64_t c = 0; c < job.channels; ++c) {
+    if (!job.is_finite(c)) return;
+  }
+  for (std::int64_t c = 0; c < job.channels; ++c) job.update(c);
+}
+
+}  // namespace halfstep::kernels::cpu

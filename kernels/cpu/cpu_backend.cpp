@@ -1,0 +1,90 @@
+#include "halfstep/kernels/cpu/cpu_backend.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <fstream>
+#include <utility>
+
+#include "halfstep/core/check.h"
+#include "halfstep/kernels/cpu/eigen.h"
+#include "halfstep/kernels/cpu/onednn.h"
+#include "halfstep/kernels/cpu/parallel.h"
+
+namespace halfstep::kernels::cpu {
+namespace {
+
+std::string processor_name() {
+  std::ifstream info("/proc/cpuinfo");
+  for (std::string line; std::getline(info, line);) {
+    if (line.starts_with("model name")) return line.substr(line.find(':') + 2);
+  }
+  return "processor";
+}
+
+}  // namespace
+
+void* CpuBackend::allocate(std::size_t bytes) {
+  constexpr std::size_t cache_line = 64;
+  constexpr std::size_t huge_page = 2 << 20;
+  void* data = nullptr;
+  if (posix_memalign(&data, bytes >= huge_page ? huge_page : cache_line, bytes) != 0) return nullptr;
+#ifdef MADV_HUGEPAGE
+  if (bytes >= huge_page) madvise(data, bytes, MADV_HUGEPAGE);
+#endif
+  return data;
+}
+
+void CpuBackend::free(void* data) noexcept { std::free(data); }
+
+// Linux promises more memory than it has and then kills the process, so stop short of the machine's or the container's.
+std::size_t CpuBackend::capacity() const {
+  static const std::size_t usable = [] {
+    auto total = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+    if (std::size_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) total = std::min(total, limit);
+    return total / 10 * 9;
+  }();
+  return usable;
+}
+
+void CpuBackend::copy_from_host(void* data, const void* host, std::size_t bytes) { std::memcpy(data, host, bytes); }
+void CpuBackend::copy_to_host(void* host, const void* data, std::size_t bytes) { std::memcpy(host, data, bytes); }
+void CpuBackend::fill_zero(void* data, std::size_t bytes) { std::memset(data, 0, bytes); }
+
+std::vector<std::string> CpuBackend::describe() const {
+  return {fmt::format("{}, {} threads, {} vector code", processor_name(), num_threads(), to_string(isa())),
+          onednn::available ? "oneDNN " + onednn::version() : "no oneDNN: matmul and convolution use Eigen, more slowly",
+          fmt::format("Eigen {}.{}", eigen().major_version, eigen().minor_version)};
+}
+
+bool CpuBackend::is_native(DType dtype) const { return onednn::is_native(dtype); }
+
+Reading CpuBackend::read_later(const double* data, std::size_t count) {
+  return [values = std::vector(data, data + count)] { return values; };
+}
+
+Fault* CpuBackend::fault() {
+  thread_local Fault fault;
+  return &fault;
+}
+
+void CpuBackend::raise_fault() { std::exchange(*fault(), {}).raise(); }
+
+void CpuBackend::run(const Job& job) {
+  std::visit(
+      [](const auto& work) {
+        parallel_for(work.items(), 256, [&](std::int64_t begin, std::int64_t end) {
+          for (std::int64_t item = begin; item < end; ++item) work(item);
+        });
+      },
+      job);
+  raise_fault();
+}
+
+void CpuBackend::decide(const Decision& decision) {
+  std::visit([](const auto& rule) { rule(); }, decision);
+}
+
+}  // namespace halfstep::kernels::cpu

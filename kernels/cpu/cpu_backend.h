@@ -1,0 +1,42 @@
+#pragma once
+
+#include "halfstep/kernels/backend.h"
+
+namespace halfstep::kernels::cpu {
+
+/// Each group of methods is defined in the file of its name.
+class CpuBackend final : public Backend {
+ public:
+  void* allocate(std::size_t bytes) override;
+  void free(void* data) noexcept override;
+  std::size_t capacity() const override;
+  void copy_from_host(void* data, const void* host, std::size_t bytes) override;
+  void copy_to_host(void* host, const void* data, std::size_t bytes) override;
+  void fill_zero(void* data, std::size_t bytes) override;
+  void wait() override {}
+
+  std::vector<std::string> describe() const override;
+  bool is_native(DType dtype) const override;
+  Reading read_later(const double* data, std::size_t count) override;
+  Fault* fault() override;
+  void run(const Job& job) override;
+  void decide(const Decision& decision) override;
+
+  void map(const formula::Any& formula, DType compute, const View& out, std::span<const View> inputs) override;
+  void reduce(Reducer reducer, const View& out, const View& x, double divisor) override;
+  void matmul(const View& out, const View& a, const View& b, bool accumulate) override;
+  void convolve(const Convolution& problem, void* x, void* w, void* y, std::shared_ptr<void>* packed) override;
+  void pool(const Pooling& job) override;
+  void batch_norm(const BatchNorm& job) override;
+  void track(const RunningStatistics& job) override;
+  void cross_entropy(const CrossEntropy& job) override;
+
+  void sum_squares(std::span<const Flat> tensors, double factor, double* out) override;
+  void scale(std::span<const Flat> tensors, const double* factor) override;
+  void update(const UpdateRule& rule, std::span<const Parameter> parameters, const StepState* step) override;
+
+ private:
+  void raise_fault();
+};
+
+}  // namespace halfstep::kernels::cpu

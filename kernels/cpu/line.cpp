@@ -1,0 +1,88 @@
+#include "halfstep/kernels/cpu/line.h"
+
+#include <algorithm>
+
+#include "halfstep/core/element.h"
+#include "halfstep/kernels/cpu/parallel.h"
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#endif
+
+namespace halfstep::kernels::cpu {
+namespace {
+
+using detail::Half;
+
+// Converts what it can with special instructions, and returns how many elements that was.
+template <class To, class From>
+std::int64_t convert_natively(To* /*out*/, const From* /*in*/, std::int64_t /*count*/) {
+  return 0;
+}
+
+#ifdef __x86_64__
+[[gnu::target("avx2,f16c")]] std::int64_t convert_natively(float* out, const Half* in, std::int64_t count) {
+  for (std::int64_t i = 0; i + 8 <= count; i += 8) {
+    _mm256_storeu_ps(out + i, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(in + i))));
+  }
+  return count / 8 * 8;
+}
+
+[[gnu::target("avx2,f16c")]] std::int64_t convert_natively(Half* out, const float* in, std::int64_t count) {
+  for (std::int64_t i = 0; i + 8 <= count; i += 8) {
+    const __m128i rounded = _mm256_cvtps_ph(_mm256_loadu_ps(in + i), _MM_FROUND_TO_NEAREST_INT);
+    _mm_storeu_si128(reinterpret_cast<__m128i*>(out + i), rounded);
+  }
+  return count / 8 * 8;
+}
+#endif
+
+template <class To, class From>
+void convert_run(To* out, std::int64_t out_stride, const From* in, std::int64_t in_stride, std::int64_t count) {
+  if (out_stride == 1 && in_stride == 1) {
+    const std::int64_t done = isa() == Isa::portable ? 0 : convert_natively(out, in, count);
+    if (done < count) vector_for(done, count, [=](std::int64_t i) { out[i] = detail::convert<To>(in[i]); });
+  } else if (out_stride == 1 && in_stride == 0) {
+    std::fill_n(out, count, detail::convert<To>(*in));
+  } else {
+    for (std::int64_t i = 0; i < count; ++i) out[i * out_stride] = detail::convert<To>(in[i * in_stride]);
+  }
+}
+
+}  // namespace
+
+template <class T>
+const T* Line::read(std::int64_t count, T* buffer) const {
+  if (holds<T>()) return reinterpret_cast<const T*>(data_);
+  detail::visit_dtype(dtype_, [&](auto stored) {
+    convert_run(buffer, 1, reinterpret_cast<const decltype(stored)*>(data_), stride_, count);
+  });
+  return buffer;
+}
+
+template <class T>
+void Line::write(std::int64_t count, const T* values) const {
+  if (holds<T>() && values == reinterpret_cast<const T*>(data_)) return;
+  detail::visit_dtype(
+      dtype_, [&](auto stored) { convert_run(reinterpret_cast<decltype(stored)*>(data_), stride_, values, 1, count); });
+}
+
+template const float* Line::read(std::int64_t, float*) const;
+template const double* Line::read(std::int64_t, double*) const;
+template const std::int64_t* Line::read(std::int64_t, std::int64_t*) const;
+template void Line::write(std::int64_t, const float*) const;
+template void Line::write(std::int64_t, const double*) const;
+template void Line::write(std::int64_t, const std::int64_t*) const;
+
+void widen_array(float* out, const Line& in, std::int64_t count) {
+  parallel_for(count, thread_grain, [&](std::int64_t begin, std::int64_t end) {
+    Line(out + begin, float32).write(end - begin, in.from(begin).read(end - begin, out + begin));
+  });
+}
+
+void round_array(const Line& out, const float* in, std::int64_t count) {
+  parallel_for(count, thread_grain,
+               [&](std::int64_t begin, std::int64_t end) { out.from(begin).write(end - begin, in + begin); });
+}
+
+}  // namespace halfstep::kernels::cpu

@@ -1,0 +1,188 @@
+// Images stay channels-last. Filters go to and from whichever blocked layout oneDNN's kernel wants.
+#include <algorithm>
+
+#include "halfstep/kernels/cpu/line.h"
+#include "halfstep/kernels/cpu/onednn.h"
+#include "halfstep/kernels/cpu/onednn_plan.h"
+
+namespace halfstep::kernels::cpu::onednn {
+namespace {
+
+using Result = Convolution::Result;
+using Tag = dnnl::memory::format_tag;
+
+struct ConvolutionPlan {
+  Plan convolution;
+  Layout x;
+  Layout y;
+  Layout plain_w;
+  Layout blocked_w;
+  Plan reorder;  ///< From plain to blocked or, for a weight gradient, back.
+};
+
+Layout filter_layout(const Convolution& p, DType dtype, bool plain) {
+  dnnl::memory::dims sizes = {p.filters / p.groups, p.channels / p.groups, p.height.kernel, p.width.kernel};
+  if (p.groups > 1) sizes.insert(sizes.begin(), p.groups);
+  return {sizes, data_type(dtype), plain ? (p.groups > 1 ? Tag::gohwi : Tag::ohwi) : Tag::any};
+}
+
+/// A weight gradient always comes out in FP32.
+std::optional<ConvolutionPlan> make_plan(const Convolution& p) {
+  const DType w_dtype = p.result == Result::w ? float32 : p.dtype;
+  const Layout x({p.batch, p.channels, p.height.input, p.width.input}, data_type(p.dtype), Tag::nhwc);
+  const Layout y({p.batch, p.filters, p.height.output(), p.width.output()}, data_type(p.dtype), Tag::nhwc);
+  const Layout w = filter_layout(p, w_dtype, false);
+  const dnnl::memory::dims strides = {p.height.stride, p.width.stride};
+  const dnnl::memory::dims gaps = {p.height.dilation - 1, p.width.dilation - 1};
+  const dnnl::memory::dims padding = {p.height.padding, p.width.padding};
+  constexpr auto direct = dnnl::algorithm::convolution_direct;
+  constexpr bool allow_empty = true;
+
+  const dnnl::convolution_forward::primitive_desc forward(engine(), dnnl::prop_kind::forward_training, direct, x,
+                                                          filter_layout(p, p.dtype, false), y, strides, gaps, padding,
+                                                          padding, attributes(p.accumulate), allow_empty);
+  if (!forward) return std::nullopt;
+  dnnl::primitive_desc_base description = forward;
+  if (p.result == Result::x) {
+    description = dnnl::convolution_backward_data::primitive_desc(engine(), direct, x, w, y, strides, gaps, padding,
+                                                                  padding, forward, attributes(false), allow_empty);
+  } else if (p.result == Result::w) {
+    description = dnnl::convolution_backward_weights::primitive_desc(engine(), direct, x, w, y, strides, gaps, padding,
+                                                                     padding, forward, attributes(false), allow_empty);
+  }
+  const std::optional<Plan> convolution = plan_if_fit(description, p.dtype);
+  if (!convolution) return std::nullopt;
+
+  const Layout plain = filter_layout(p, w_dtype, true);
+  const Layout blocked = p.result == Result::w ? description.diff_weights_desc(0) : description.weights_desc(0);
+  const auto [from, to] = p.result == Result::w ? std::pair(blocked, plain) : std::pair(plain, blocked);
+  const Plan reorder(dnnl::reorder::primitive_desc(engine(), from, engine(), to, attributes(false)));
+  return ConvolutionPlan{*convolution, x, y, plain, blocked, reorder};
+}
+
+std::optional<ConvolutionPlan> plan_for(const Convolution& problem) {
+  return cached(problem, [&] { return make_plan(problem); });
+}
+
+struct BlockedFilter {
+  explicit BlockedFilter(const Layout& layout) : layout(layout), bytes(static_cast<std::int64_t>(layout.get_size())) {}
+
+  dnnl::memory memory() const { return wrap(layout, bytes.data()); }
+  float* floats() const { return reinterpret_cast<float*>(bytes.data()); }
+
+  Layout layout;
+  Workspace<std::byte> bytes;
+};
+
+/// One convolution, computed in `compute` on slices of the batch.
+class Convolver {
+ public:
+  Convolver(const Convolution& problem, DType compute, void* w, std::shared_ptr<BlockedFilter> filter)
+      : problem_(problem), widens_(compute != problem.dtype), w_(w), filter_(std::move(filter)) {}
+
+  const std::shared_ptr<BlockedFilter>& filter() const { return filter_; }
+
+  void run_slice(const ConvolutionPlan& plan, std::int64_t first, std::int64_t images, void* x, void* y) {
+    const std::int64_t x_size = images * problem_.x_per_image();
+    const std::int64_t y_size = images * problem_.y_per_image();
+    const Line stored_x = Line(x, problem_.dtype).from(first * problem_.x_per_image());
+    const Line stored_y = Line(y, problem_.dtype).from(first * problem_.y_per_image());
+    const Workspace<float> wide_x(widens_ ? x_size : 0);
+    const Workspace<float> wide_y(widens_ ? y_size : 0);
+    if (widens_ && problem_.result != Result::x) widen_array(wide_x.data(), stored_x, x_size);
+    if (widens_ && (problem_.result != Result::y || problem_.accumulate)) widen_array(wide_y.data(), stored_y, y_size);
+    const dnnl::memory xs = wrap(plan.x, widens_ ? wide_x.data() : stored_x.data());
+    const dnnl::memory ys = wrap(plan.y, widens_ ? wide_y.data() : stored_y.data());
+
+    if (problem_.result == Result::y) {
+      plan.convolution.run({{DNNL_ARG_SRC, xs}, {DNNL_ARG_WEIGHTS, blocked_filter(plan)}, {DNNL_ARG_DST, ys}});
+      if (widens_) round_array(stored_y, wide_y.data(), y_size);
+    } else if (problem_.result == Result::x) {
+      plan.convolution.run({{DNNL_ARG_DIFF_DST, ys}, {DNNL_ARG_WEIGHTS, blocked_filter(plan)}, {DNNL_ARG_DIFF_SRC, xs}});
+      if (widens_) round_array(stored_x, wide_x.data(), x_size);
+    } else {
+      add_weight_gradient(plan, xs, ys);
+    }
+  }
+
+  /// Writes the weight gradient that the slices have added up.
+  void store_weight_gradient(const ConvolutionPlan& plan) const {
+    const bool rounds = problem_.dtype != float32;
+    const Workspace<float> wide(rounds ? problem_.w_size() : 0);
+    plan.reorder.run({{DNNL_ARG_FROM, filter_->memory()}, {DNNL_ARG_TO, wrap(plan.plain_w, rounds ? wide.data() : w_)}});
+    if (rounds) round_array(Line(w_, problem_.dtype), wide.data(), problem_.w_size());
+  }
+
+ private:
+  dnnl::memory blocked_filter(const ConvolutionPlan& plan) {
+    if (!filter_ || filter_->layout != plan.blocked_w) {
+      filter_ = std::make_shared<BlockedFilter>(plan.blocked_w);
+      const Workspace<float> wide(widens_ ? problem_.w_size() : 0);
+      if (widens_) widen_array(wide.data(), Line(w_, problem_.dtype), problem_.w_size());
+      plan.reorder.run({{DNNL_ARG_FROM, wrap(plan.plain_w, widens_ ? wide.data() : w_)}, {DNNL_ARG_TO, filter_->memory()}});
+    }
+    return filter_->memory();
+  }
+
+  void add_weight_gradient(const ConvolutionPlan& plan, const dnnl::memory& x, const dnnl::memory& y) {
+    const auto part = std::make_shared<BlockedFilter>(plan.blocked_w);
+    plan.convolution.run({{DNNL_ARG_SRC, x}, {DNNL_ARG_DIFF_DST, y}, {DNNL_ARG_DIFF_WEIGHTS, part->memory()}});
+    if (!filter_) {
+      filter_ = part;
+      return;
+    }
+    const auto count = static_cast<std::int64_t>(plan.blocked_w.get_size() / sizeof(float));
+    parallel_for(count, thread_grain, [&](std::int64_t begin, std::int64_t end) {
+      vector_for(begin, end, [sum = filter_->floats(), addend = part->floats()](std::int64_t i) { sum[i] += addend[i]; });
+    });
+  }
+
+  const Convolution& problem_;
+  bool widens_;
+  void* w_;
+  std::shared_ptr<BlockedFilter> filter_;  ///< The filter or, so far, its gradient.
+};
+
+/// Images to widen at once: few enough to stay in the cache, yet enough to outweigh reading the filter for each slice.
+std::int64_t slice_size(const Convolution& problem) {
+  const std::int64_t floats = std::max<std::int64_t>(1 << 20, problem.w_size()) * apply_thread_count();
+  const std::int64_t slices = ceil_div(problem.batch * (problem.x_per_image() + problem.y_per_image()), floats);
+  return ceil_div(problem.batch, slices);
+}
+
+/// Returns false if oneDNN has no fit kernel for `compute`.
+bool convolve_in(DType compute, const Convolution& problem, void* x, void* w, void* y, std::shared_ptr<void>* packed) {
+  const auto plan_images = [&](std::int64_t images) {
+    Convolution slice = problem;
+    slice.dtype = compute;
+    slice.batch = images;
+    return plan_for(slice);
+  };
+  std::int64_t slice = compute == problem.dtype ? problem.batch : slice_size(problem);
+  auto whole = plan_images(slice);
+  auto last = plan_images((problem.batch - 1) % slice + 1);
+  if (whole && last && whole->blocked_w != last->blocked_w) {  // Slices share one filter, so they must agree on it.
+    slice = problem.batch;
+    whole = last = plan_images(slice);
+  }
+  if (!whole || !last) return false;
+
+  Convolver convolver(problem, compute, w, packed != nullptr ? std::static_pointer_cast<BlockedFilter>(*packed) : nullptr);
+  for (std::int64_t first = 0; first < problem.batch; first += slice) {
+    const std::int64_t images = std::min(slice, problem.batch - first);
+    convolver.run_slice(images == slice ? *whole : *last, first, images, x, y);
+  }
+  if (problem.result == Result::w) convolver.store_weight_gradient(*whole);
+  if (packed != nullptr) *packed = convolver.filter();
+  return true;
+}
+
+}  // namespace
+
+bool convolve(const Convolution& problem, void* x, void* w, void* y, std::shared_ptr<void>* packed) {
+  if (problem.dtype == float64) return false;
+  return (is_native(problem.dtype) && convolve_in(problem.dtype, problem, x, w, y, packed)) ||
+         convolve_in(float32, problem, x, w, y, packed);
+}
+
+}  // namespace halfstep::kernels::cpu::onednn

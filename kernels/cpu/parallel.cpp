@@ -1,0 +1,81 @@
+#include "halfstep/kernels/cpu/parallel.h"
+
+#include <atomic>
+#include <cstdlib>
+#include <exception>
+
+#include "halfstep/core/check.h"
+
+#ifdef _OPENMP
+#include <omp.h>
+#endif
+
+namespace halfstep {
+namespace {
+
+std::atomic<int> chosen_threads = 0;
+
+}  // namespace
+
+void set_num_threads(int count) {
+  require(count >= 1 && count <= 4096, "set_num_threads: the count must be from 1 to 4096, got {}", count);
+  chosen_threads = count;
+}
+
+int num_threads() {
+#ifdef _OPENMP
+  const int chosen = chosen_threads;
+  return chosen > 0 ? chosen : omp_get_max_threads();
+#else
+  return 1;
+#endif
+}
+
+namespace kernels::cpu {
+
+int apply_thread_count() {
+#ifdef _OPENMP
+  omp_set_num_threads(num_threads());
+#endif
+  return num_threads();
+}
+
+void run_on_threads(std::int64_t count, std::int64_t grain, const RangeBody& body) {
+  const std::int64_t grains = ceil_div(count, grain);
+  const std::int64_t parts = std::min<std::int64_t>(grains, apply_thread_count());
+  std::exception_ptr failure;
+#pragma omp parallel for schedule(static) if (parts > 1)
+  for (std::int64_t part = 0; part < parts; ++part) {
+    try {
+      body(grains * part / parts * grain, std::min(count, grains * (part + 1) / parts * grain));
+    } catch (...) {
+#pragma omp critical(halfstep_failure)
+      failure = std::current_exception();
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+std::string to_string(Isa isa) { return isa == Isa::avx512 ? "avx512" : (isa == Isa::avx2 ? "avx2" : "portable"); }
+
+Isa isa() {
+  static const Isa chosen = [] {
+    Isa best = Isa::portable;
+#ifdef __x86_64__
+    __builtin_cpu_init();
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) best = Isa::avx2;
+    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+      best = Isa::avx512;
+    }
+#endif
+    const char* cap = std::getenv("HALFSTEP_MAX_ISA");
+    for (const Isa allowed : {Isa::portable, Isa::avx2}) {
+      if (cap != nullptr && to_string(allowed) == cap) best = std::min(best, allowed);
+    }
+    return best;
+  }();
+  return chosen;
+}
+
+}  // namespace kernels::cpu
+}  // namespace halfstep

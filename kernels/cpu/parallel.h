@@ -1,0 +1,96 @@
+// Threads and vector instructions.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <string>
+
+// Promises that the next loop's iterations do not depend on each other, though its arrays may be one and the same.
+#ifdef __clang__
+#define HALFSTEP_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
+#else
+#define HALFSTEP_INDEPENDENT _Pragma("GCC ivdep")
+#endif
+
+namespace halfstep::kernels::cpu {
+
+/// Elements of cheap work below which another thread does not pay.
+inline constexpr std::int64_t thread_grain = 16384;
+
+constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+
+/// Passes `num_threads()` on to OpenMP, which keeps a count for each calling thread, and returns it.
+int apply_thread_count();
+
+using RangeBody = std::function<void(std::int64_t begin, std::int64_t end)>;
+void run_on_threads(std::int64_t count, std::int64_t grain, const RangeBody& body);
+
+/// Calls `body(begin, end)` on ranges that cover [0, count). They start at multiples of `grain`.
+template <class Body>
+void parallel_for(std::int64_t count, std::int64_t grain, const Body& body) {
+  if (count > grain) return run_on_threads(count, grain, std::cref(body));
+  if (count > 0) body(0, count);
+}
+
+enum class Isa : std::uint8_t { portable, avx2, avx512 };
+
+/// The widest that the processor has and HALFSTEP_MAX_ISA allows.
+Isa isa();
+std::string to_string(Isa isa);
+
+#ifdef __x86_64__
+template <class Loop>
+[[gnu::target("avx2,fma,f16c"), gnu::flatten]] void with_avx2(Loop loop) {
+  loop();
+}
+
+template <class Loop>
+[[gnu::target("avx512f,avx512bw,avx512dq,avx512vl,fma,f16c"), gnu::flatten]] void with_avx512(Loop loop) {
+  loop();
+}
+#endif
+
+/// Runs a plain loop in the processor's widest vectors. It is inlined into a function for each instruction set, where
+/// the compiler vectorises it. It should capture by value.
+template <class Loop>
+void vectorised(const Loop& loop) {
+#ifdef __x86_64__
+  if (isa() == Isa::avx512) return with_avx512(loop);
+  if (isa() == Isa::avx2) return with_avx2(loop);
+#endif
+  loop();
+}
+
+/// `vectorised` for the usual loop: `body(i)` for each i in [begin, end), none of which depends on another.
+template <class Body>
+void vector_for(std::int64_t begin, std::int64_t end, const Body& body) {
+  vectorised([=] {
+    HALFSTEP_INDEPENDENT
+    for (std::int64_t i = begin; i < end; ++i) body(i);
+  });
+}
+
+/// Folds `term(i)` over [0, count). Separate lanes let it use vectors while the order of operations stays fixed.
+template <class T, class Combine, class Term>
+T vector_fold(std::int64_t count, T identity, const Combine& combine, const Term& term) {
+  T total = identity;
+  vectorised([=, &total] {
+    constexpr std::int64_t width = 32;
+    T folded = identity;
+    std::int64_t i = 0;
+    if (count >= width) {
+      T lanes[width];
+      std::fill_n(lanes, width, identity);
+      for (; i + width <= count; i += width) {
+        for (std::int64_t lane = 0; lane < width; ++lane) lanes[lane] = combine(lanes[lane], term(i + lane));
+      }
+      for (const T lane : lanes) folded = combine(folded, lane);
+    }
+    for (; i < count; ++i) folded = combine(folded, term(i));
+    total = folded;
+  });
+  return total;
+}
+
+}  // namespace halfstep::kernels::cpu

@@ -1,0 +1,97 @@
+// Finds the back end for each device.
+#include <dlfcn.h>
+
+#include <filesystem>
+#include <map>
+#include <mutex>
+
+#include "halfstep/core/check.h"
+#include "halfstep/core/storage.h"
+#include "halfstep/kernels/cpu/cpu_backend.h"
+#include "halfstep/kernels/plugin.h"
+
+namespace halfstep {
+namespace {
+
+/// Beside the library, in the lib folder beside a program's bin, or where it was built.
+std::filesystem::path find_module() {
+  std::error_code ignored;
+  Dl_info self{};
+  dladdr(reinterpret_cast<void*>(&find_module), &self);
+  const auto library = std::filesystem::path(self.dli_fname != nullptr ? self.dli_fname : "").parent_path();
+  const auto program = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
+  for (const auto& folder : {library, program / "../lib", std::filesystem::path(HALFSTEP_MODULE_FOLDER)}) {
+    const auto path = folder / "libhalfstep_cuda.so";
+    if (folder.is_absolute() && std::filesystem::exists(path, ignored)) return path;
+  }
+  fail("this build has no CUDA back end. Install the CUDA Toolkit and cuDNN 9, then build again (./run build)");
+}
+
+struct Gpus {
+  Gpus() {
+    try {
+      // Asking for the driver first spares other machines the time and memory that loading cuBLAS takes.
+      require(dlopen("libcuda.so.1", RTLD_LAZY) != nullptr, "no NVIDIA driver is installed (libcuda.so.1 is missing)");
+      void* module = dlopen(find_module().c_str(), RTLD_NOW);
+      if (module == nullptr) fail("a CUDA library is missing ({}). Add its folder to LD_LIBRARY_PATH", dlerror());
+      plugin = static_cast<const kernels::Plugin*>(dlsym(module, kernels::plugin_symbol));
+      require(plugin != nullptr, "libhalfstep_cuda.so is from another version of halfstep. Build again");
+      count = plugin->count_devices();
+    } catch (const Error& error) {
+      why_none = error.what();
+    }
+  }
+
+  const kernels::Plugin* plugin = nullptr;
+  int count = 0;
+  std::string why_none;
+};
+
+const Gpus& gpus() {
+  static const auto* const found = new Gpus;
+  return *found;
+}
+
+}  // namespace
+
+// Like the allocators, back ends are never destroyed.
+kernels::Backend& kernels::backend(Device device) {
+  static auto* const cpu = new cpu::CpuBackend;
+  if (device.is_cpu()) return *cpu;
+  static auto* const created = new std::map<int, Backend*>;
+  static std::mutex mutex;
+  const std::scoped_lock lock(mutex);
+  Backend*& gpu = (*created)[device.index()];
+  if (gpu == nullptr) {
+    gpu = gpus().plugin->create(device.index(), [device](std::size_t bytes) {
+      const auto storage = std::make_shared<detail::Storage>(device, bytes);
+      return std::shared_ptr<void>(storage, storage->data());
+    });
+  }
+  return *gpu;
+}
+
+std::string kernels::why_no_gpu() { return gpus().why_none; }
+
+detail::Driver& detail::driver(Device device) { return kernels::backend(device); }
+
+Device Device::cuda(int index) {
+  require(gpus().count > 0, "cuda:{} cannot be used: {}. The CPU can (--device cpu).", index, gpus().why_none);
+  require(index >= 0 && index < gpus().count, "cuda:{} does not exist. This machine's GPUs are cuda:0 to cuda:{}.",
+          index, gpus().count - 1);
+  return Device(index);
+}
+
+Device Device::best() { return gpus().count > 0 ? cuda() : cpu(); }
+
+std::vector<Device> Device::all() {
+  std::vector<Device> devices = {cpu()};
+  for (int index = 0; index < gpus().count; ++index) devices.push_back(cuda(index));
+  return devices;
+}
+
+bool Device::is_native(DType dtype) const { return !is_16_bit(dtype) || kernels::backend(*this).is_native(dtype); }
+
+void synchronize(Device device) { kernels::backend(device).wait(); }
+
+}  // namespace halfstep

@@ -1,0 +1,25 @@
+// The CUDA back end is a module that is loaded only on a machine with a driver. One program therefore serves every
+// machine, and starts where NVIDIA's libraries are missing.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <memory>
+
+#include "halfstep/kernels/backend.h"
+
+namespace halfstep::kernels {
+
+/// Takes a workspace from the device's caching allocator.
+using Scratch = std::function<std::shared_ptr<void>(std::size_t bytes)>;
+
+struct Plugin {
+  /// At least 1; otherwise it throws the reason.
+  int (*count_devices)();
+  Backend* (*create)(int index, Scratch scratch);
+};
+
+/// The name of the module's one exported symbol, a `Plugin`.
+inline constexpr const char* plugin_symbol = "halfstep_cuda_plugin";
+
+}  // namespace halfstep::kernels

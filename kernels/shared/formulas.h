@@ -1,0 +1,124 @@
+// The arithmetic of every elementwise op, for one element. T is float, double or int64_t; 16-bit operands arrive
+// widened to float. Choices are written so that NaN passes through, which fmax and fmin do not allow.
+#pragma once
+
+#include <cmath>
+#include <variant>
+
+#include "halfstep/core/element.h"
+
+namespace halfstep::kernels::formula {
+
+template <int Arity, bool TakesIntegers>
+struct Signature {
+  static constexpr int arity = Arity;
+  static constexpr bool takes_integers = TakesIntegers;
+};
+
+template <int Arity>
+using OnNumbers = Signature<Arity, true>;
+template <int Arity>
+using OnReals = Signature<Arity, false>;
+
+// clang-format off
+struct Copy : OnNumbers<1> { template <class T> HALFSTEP_SHARED T operator()(T x) const { return x; } };
+struct Neg : OnNumbers<1> { template <class T> HALFSTEP_SHARED T operator()(T x) const { return -x; } };
+struct Abs : OnNumbers<1> { template <class T> HALFSTEP_SHARED T operator()(T x) const { return x <= 0 ? 0 - x : x; } };
+struct Relu : OnNumbers<1> { template <class T> HALFSTEP_SHARED T operator()(T x) const { return x <= 0 ? 0 : x; } };
+struct Exp : OnReals<1> { template <class T> HALFSTEP_SHARED T operator()(T x) const { return std::exp(x); } };
+struct Log : OnReals<1> { template <class T> HALFSTEP_SHARED T operator()(T x) const { return std::log(x); } };
+struct Sqrt : OnReals<1> { template <class T> HALFSTEP_SHARED T operator()(T x) const { return std::sqrt(x); } };
+struct Rsqrt : OnReals<1> { template <class T> HALFSTEP_SHARED T operator()(T x) const { return 1 / std::sqrt(x); } };
+struct Tanh : OnReals<1> { template <class T> HALFSTEP_SHARED T operator()(T x) const { return std::tanh(x); } };
+
+struct Add : OnNumbers<2> { template <class T> HALFSTEP_SHARED T operator()(T a, T b) const { return a + b; } };
+struct Sub : OnNumbers<2> { template <class T> HALFSTEP_SHARED T operator()(T a, T b) const { return a - b; } };
+struct Mul : OnNumbers<2> { template <class T> HALFSTEP_SHARED T operator()(T a, T b) const { return a * b; } };
+struct Div : OnReals<2> { template <class T> HALFSTEP_SHARED T operator()(T a, T b) const { return a / b; } };
+struct Pow : OnReals<2> { template <class T> HALFSTEP_SHARED T operator()(T a, T b) const { return std::pow(a, b); } };
+
+struct Equal : OnNumbers<2> { template <class T> HALFSTEP_SHARED T operator()(T a, T b) const { return a == b; } };
+struct Unequal : OnNumbers<2> { template <class T> HALFSTEP_SHARED T operator()(T a, T b) const { return a != b; } };
+struct Less : OnNumbers<2> { template <class T> HALFSTEP_SHARED T operator()(T a, T b) const { return a < b; } };
+struct AtMost : OnNumbers<2> { template <class T> HALFSTEP_SHARED T operator()(T a, T b) const { return a <= b; } };
+// clang-format on
+
+struct Sign : OnNumbers<1> {
+  template <class T>
+  HALFSTEP_SHARED T operator()(T x) const {
+    return x > 0 ? 1 : (x < 0 ? -1 : x);
+  }
+};
+
+struct Sigmoid : OnReals<1> {
+  template <class T>
+  HALFSTEP_SHARED T operator()(T x) const {
+    return 1 / (1 + std::exp(-x));
+  }
+};
+
+struct Maximum : OnNumbers<2> {
+  template <class T>
+  HALFSTEP_SHARED T operator()(T a, T b) const {
+    return a > b || a != a ? a : b;
+  }
+};
+
+struct Minimum : OnNumbers<2> {
+  template <class T>
+  HALFSTEP_SHARED T operator()(T a, T b) const {
+    return a < b || a != a ? a : b;
+  }
+};
+
+/// ReLU's derivative: dy where the output y was not cut to zero.
+struct Gate : OnReals<2> {
+  template <class T>
+  HALFSTEP_SHARED T operator()(T dy, T y) const {
+    return y <= 0 ? 0 : dy;
+  }
+};
+
+struct Where : OnNumbers<3> {
+  template <class T>
+  HALFSTEP_SHARED T operator()(T condition, T a, T b) const {
+    return condition != 0 ? a : b;
+  }
+};
+
+struct Product : OnReals<3> {
+  template <class T>
+  HALFSTEP_SHARED T operator()(T a, T b, T c) const {
+    return a * b * c;
+  }
+};
+
+using Any = std::variant<Copy, Neg, Abs, Sign, Relu, Exp, Log, Sqrt, Rsqrt, Tanh, Sigmoid, Add, Sub, Mul, Div, Pow,
+                         Maximum, Minimum, Equal, Unequal, Less, AtMost, Gate, Where, Product>;
+
+/// Calls a formula with as many of the three operands as it takes.
+template <class Formula, class T>
+HALFSTEP_SHARED T apply(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {
+  if constexpr (Formula::arity == 1) {
+    return Formula()(a);
+  } else if constexpr (Formula::arity == 2) {
+    return Formula()(a, b);
+  } else {
+    return Formula()(a, b, c);
+  }
+}
+
+/// Calls `visitor(formula, T())` with the concrete formula and the type that `compute` is done in.
+template <class Visitor>
+void visit(const Any& any, DType compute, const Visitor& visitor) {
+  std::visit(
+      [&](auto formula) {
+        if constexpr (decltype(formula)::takes_integers) {
+          if (!is_floating(compute)) return visitor(formula, std::int64_t());
+        }
+        return compute == float64 ? visitor(formula, double()) : visitor(formula, float());
+      },
+      any);
+}
+
+}  // namespace halfstep::kernels::formula

@@ -1,0 +1,81 @@
+// Layers with PyTorch's names, shapes and initial values. To change a weight, `assign` to it.
+#pragma once
+
+#include <cstdint>
+
+#include "halfstep/autograd/ops/windows.h"
+#include "halfstep/nn/module.h"
+
+namespace halfstep::nn {
+
+struct LinearOptions {
+  bool bias = true;
+};
+
+class Linear : public Layer<Linear> {
+ public:
+  Linear(std::int64_t inputs, std::int64_t outputs, const LinearOptions& options = {});
+  Tensor forward(const Tensor& x) const;
+
+  const Tensor weight;  ///< (outputs, inputs)
+  const Tensor bias;
+};
+
+struct Conv2dOptions {
+  Size2d stride = 1;
+  Size2d padding = 0;
+  Size2d dilation = 1;
+  std::int64_t groups = 1;
+  bool bias = true;
+};
+
+class Conv2d : public Layer<Conv2d> {
+ public:
+  Conv2d(std::int64_t inputs, std::int64_t outputs, Size2d kernel, const Conv2dOptions& options = {});
+  Tensor forward(const Tensor& x) const;
+
+  const Tensor weight;  ///< (outputs, inputs / groups, R, S)
+  const Tensor bias;
+
+ private:
+  Conv2dOptions options_;
+};
+
+struct BatchNormOptions {
+  double eps = 1e-5;
+  double momentum = 0.1;
+};
+
+class BatchNorm2d : public Layer<BatchNorm2d> {
+ public:
+  explicit BatchNorm2d(std::int64_t channels, const BatchNormOptions& options = {});
+  Tensor forward(const Tensor& x) const;
+
+  const Tensor weight;
+  const Tensor bias;
+  const Tensor running_mean;
+  const Tensor running_var;
+  const Tensor num_batches_tracked;
+
+ private:
+  BatchNormOptions options_;
+};
+
+class Embedding : public Layer<Embedding> {
+ public:
+  Embedding(std::int64_t count, std::int64_t width);
+  Tensor forward(const Tensor& ids) const;
+
+  const Tensor weight;  ///< (count, width)
+};
+
+class Dropout : public Layer<Dropout> {
+ public:
+  explicit Dropout(double p = 0.5);
+  Tensor forward(const Tensor& x) const;
+
+ private:
+  double p_;
+};
+
+}  // namespace halfstep::nn

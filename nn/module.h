@@ -1,0 +1,101 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "halfstep/autograd/context.h"
+#include "halfstep/core/tensor.h"
+
+namespace halfstep::nn {
+
+using NamedTensors = std::vector<std::pair<std::string, Tensor>>;
+
+struct LoadOptions {
+  /// False allows missing and unexpected names. A wrong shape is always an error.
+  bool strict = true;
+};
+
+/// A tree of named parameters, buffers and modules. Derive from `Layer`, which makes it callable.
+class Module {
+ public:
+  Module();
+  Module(const Module&) = delete;
+  Module& operator=(const Module&) = delete;
+  virtual ~Module() = default;
+
+  /// These list a tied tensor once, and frozen parameters too.
+  std::vector<Tensor> parameters() const;
+  NamedTensors named_parameters() const;
+  NamedTensors named_buffers() const;
+
+  /// The dotted names of all the modules inside.
+  std::vector<std::string> module_names() const;
+
+  /// A snapshot of the parameters and buffers.
+  StateDict state_dict() const;
+  /// Converts to each tensor's dtype and device. If it throws, it lists every fault and has changed nothing.
+  void load_state_dict(const StateDict& state, const LoadOptions& options = {});
+
+  void train(bool on = true);
+  void eval() { train(false); }
+  bool is_training() const;
+
+  /// Parameters keep their identity, so an optimizer follows them. Batch norm stays FP32 in a 16-bit model.
+  void to(Device device);
+  void to(DType dtype);
+  void to(Device device, DType dtype);
+
+  /// Stops training the parameters that a shell-style glob matches, by their own name or a module's. A batch norm with
+  /// all its parameters frozen also stops updating its statistics, and uses them.
+  void freeze(const std::string& glob = "*");
+
+ protected:
+  void add(const std::string& name, Module& module);
+  /// These return the tensor. A parameter is made to require a gradient.
+  Tensor add_parameter(const std::string& name, const Tensor& parameter);
+  Tensor add_buffer(const std::string& name, const Tensor& buffer);
+
+  bool is_frozen() const;
+  /// Exempts this module's own tensors from `to` with a 16-bit dtype.
+  void stay_wide();
+
+  /// Enters the module's path, which precision policies go by. It throws if the calling module forgot to add this one.
+  class Scope {
+   public:
+    [[nodiscard]] explicit Scope(const Module& module);
+    Scope(const Scope&) = delete;
+    Scope& operator=(const Scope&) = delete;
+    ~Scope();
+
+   private:
+    std::shared_ptr<const detail::ModuleScope> caller_;
+  };
+
+ private:
+  std::shared_ptr<detail::ModuleTree> tree_;
+};
+
+/// A module that is called like a function: `struct Mlp : Layer<Mlp> { Tensor forward(const Tensor& x); };`.
+template <class Derived>
+class Layer : public Module {
+ public:
+  template <class... Args>
+  auto operator()(Args&&... args) {
+    const Scope scope(*this);
+    return static_cast<Derived&>(*this).forward(std::forward<Args>(args)...);
+  }
+
+  template <class... Args>
+  auto operator()(Args&&... args) const {
+    const Scope scope(*this);
+    return static_cast<const Derived&>(*this).forward(std::forward<Args>(args)...);
+  }
+};
+
+/// teacher = decay teacher + (1 - decay) student, for parameters and floating buffers; counters are copied. If a result
+/// is not finite it writes nothing and returns false.
+bool ema_update(Module& teacher, const Module& student, double decay);
+
+}  // namespace halfstep::nn

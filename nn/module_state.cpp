@@ -1,0 +1,108 @@
+// Saving, loading, moving and averaging a module's tensors. Each prepares every new value before it writes the first.
+#include <optional>
+#include <unordered_set>
+
+#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/ops/elementwise.h"
+#include "halfstep/autograd/raw.h"
+#include "halfstep/autograd/tape.h"
+#include "halfstep/core/check.h"
+#include "halfstep/nn/module_tree.h"
+
+namespace halfstep::nn {
+namespace {
+
+using namespace detail;
+
+StateDict live_state(const ModuleTree& tree) {
+  StateDict state;
+  for (const auto kind : {&ModuleTree::parameters, &ModuleTree::buffers}) {
+    for (const auto& entry : collect(tree, kind)) state.insert(entry);
+  }
+  return state;
+}
+
+void convert(ModuleTree& tree, std::optional<Device> device, std::optional<DType> dtype) {
+  require(is_floating(dtype.value_or(float32)), "Module::to: needs a floating dtype, got {}", dtype.value_or(float32));
+  struct Move {
+    Tensor tensor;
+    Tensor data;
+    Tensor gradient;
+  };
+  const ContextGuard plain({.recording = false});
+  std::vector<Move> moves;
+  std::unordered_set<const TensorImpl*> seen;
+  const auto plan = [&](const Tensor& tensor, bool stays_wide) {
+    DType new_dtype = tensor.dtype();
+    if (dtype && is_floating(new_dtype)) new_dtype = stays_wide ? widened(*dtype) : *dtype;
+    const Tensor data = cast(to(tensor, device.value_or(tensor.device())), new_dtype);
+    if (data.is(tensor) || !seen.insert(&tensor.impl()).second) return;
+    const Tensor gradient = tensor.grad();
+    moves.push_back({tensor, data, gradient.defined() ? cast(to(gradient, data.device()), widened(new_dtype)) : gradient});
+  };
+  for_each_module(tree, [&](const std::string& /*path*/, const ModuleTree& module) {
+    for (const auto& [name, tensor] : module.parameters) plan(tensor, module.stays_wide);
+    for (const auto& [name, tensor] : module.buffers) plan(tensor, module.stays_wide);
+  });
+  for (const Move& move : moves) replace_data(move.tensor, move.data, move.gradient);
+}
+
+}  // namespace
+
+void Module::to(Device device) { convert(*tree_, device, std::nullopt); }
+void Module::to(DType dtype) { convert(*tree_, std::nullopt, dtype); }
+void Module::to(Device device, DType dtype) { convert(*tree_, device, dtype); }
+
+StateDict Module::state_dict() const {
+  StateDict state = live_state(*tree_);
+  for (auto& [name, tensor] : state) tensor = copy_of(tensor, tensor.dtype());
+  return state;
+}
+
+void Module::load_state_dict(const StateDict& state, const LoadOptions& options) {
+  const ContextGuard plain({.recording = false});
+  const StateDict own = live_state(*tree_);
+  std::string faults;
+  std::vector<Tensor> tensors;
+  std::vector<Tensor> values;
+  for (const auto& [name, tensor] : own) {
+    const auto found = state.find(name);
+    if (found == state.end() || !found->second.defined()) {
+      if (options.strict) faults += fmt::format("\n  {} is missing", name);
+    } else if (found->second.shape() != tensor.shape()) {
+      faults += fmt::format("\n  {} has shape {}, where the model has {}", name, found->second.shape(), tensor.shape());
+    } else {
+      tensors.push_back(detach(tensor));
+      values.push_back(halfstep::to(found->second, tensor.device()));
+    }
+  }
+  for (const auto& [name, tensor] : state) {
+    if (options.strict && !own.contains(name)) faults += fmt::format("\n  {} is not in the model", name);
+  }
+  require(faults.empty(), "load_state_dict: the state does not fit the model, which is unchanged:{}", faults);
+  assign(tensors, values);
+}
+
+bool ema_update(Module& teacher, const Module& student, double decay) {
+  require(decay >= 0 && decay <= 1, "ema_update: the decay must be from 0 to 1, got {}", decay);
+  const ContextGuard plain({.recording = false});
+  std::vector<Tensor> tensors;
+  std::vector<Tensor> values;
+  for (const auto named : {&Module::named_parameters, &Module::named_buffers}) {
+    const NamedTensors olds = (teacher.*named)();
+    const NamedTensors news = (student.*named)();
+    require(olds.size() == news.size(), "ema_update: the models must be alike, got {} tensors and {}", olds.size(), news.size());
+    for (std::size_t i = 0; i < olds.size(); ++i) {
+      const auto& [name, old] = olds[i];
+      require(name == news[i].first && old.shape() == news[i].second.shape(),
+              "ema_update: the models must be alike, got {} of shape {} and {} of shape {}", name, old.shape(), news[i].first,
+              news[i].second.shape());
+      const Tensor fresh = to(news[i].second, old.device());
+      tensors.push_back(old);
+      values.push_back(is_floating(old.dtype()) ? old + (1 - decay) * (cast(fresh, widened(old.dtype())) - old) : fresh);
+    }
+  }
+  return all_finite(values) && assign(tensors, values);
+}
+
+}  // namespace halfstep::nn

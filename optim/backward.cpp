@@ -1,0 +1,96 @@
+// The backward pass of one optimizer or of several.
+#include <unordered_map>
+
+#include "halfstep/autograd/context.h"
+#include "halfstep/autograd/grad_steps.h"
+#include "halfstep/autograd/ops/elementwise.h"
+#include "halfstep/core/check.h"
+#include "halfstep/optim/optimizer_core.h"
+
+namespace halfstep::optim {
+namespace {
+
+using namespace detail;
+
+/// The trainable parameters of all the optimizers, each once.
+class Targets {
+ public:
+  void add(const OptimizerCore& core) {
+    for (const Slot& slot : core.slots) {
+      const Tensor& p = slot.parameter;
+      if (p.requires_grad() && index_.emplace(&p.impl(), list_.size()).second) list_.push_back(p);
+    }
+  }
+
+  const std::vector<Tensor>& list() const { return list_; }
+
+  /// Of `gradients`, which has one for each target, those of each of an optimizer's slots.
+  std::vector<Tensor> share_of(const OptimizerCore& core, const std::vector<Tensor>& gradients) const {
+    std::vector<Tensor> share;
+    for (const Slot& slot : core.slots) {
+      const auto found = index_.find(&slot.parameter.impl());
+      share.push_back(found != index_.end() ? gradients[found->second] : Tensor());
+    }
+    return share;
+  }
+
+ private:
+  std::vector<Tensor> list_;
+  std::unordered_map<const TensorImpl*, std::size_t> index_;
+};
+
+}  // namespace
+
+void backward(const Tensor& loss, const std::vector<std::reference_wrapper<Optimizer>>& optimizers,
+              const BackwardOptions& options) {
+  require(!optimizers.empty(), "backward: needs at least one optimizer");
+  const OptimizerCore& first = optimizers[0].get().core();
+  require_one_element("backward", loss);
+  require(std::isfinite(options.weight), "backward: .weight must be finite, got {}", options.weight);
+  require(loss.requires_grad(),
+          "{}: none of its {} parameters can get a gradient from this loss. Did the forward pass run under NoGrad, or are "
+          "they all frozen?",
+          first.options.name, first.slots.size());
+  const ContextGuard plain({.recording = false});
+
+  Targets targets;
+  std::vector<Optimizer*> probing;
+  Tensor lowest_probe_scale;
+  for (Optimizer& optimizer : optimizers) {
+    const OptimizerCore& core = optimizer.core();
+    targets.add(core);
+    if (!core.curvature || !core.curvature->is_due(optimizer.steps())) continue;
+    probing.push_back(&optimizer);
+    const Tensor probe_scale = core.curvature->scaler().impl().scale_on(loss.device());
+    lowest_probe_scale = lowest_probe_scale.defined() ? minimum(lowest_probe_scale, probe_scale) : probe_scale;
+  }
+
+  Pass pass("backward", {loss}, targets.list());
+  Scaler& scaler = first.scaler.impl();
+  const bool scaled = scaler.enabled() && (first.always_scales || pass.holds_fp16());
+  std::vector<Tensor> gradients = scaler.run(pass, {.weight = options.weight,
+                                                          .scaled = scaled,
+                                                          .create_graph = !probing.empty(),
+                                                          .retain_graph = options.retain_graph || !probing.empty(),
+                                                          .limit = lowest_probe_scale,
+                                                          .limit_factor = Curvature::widest_scale_ratio});
+
+  std::unordered_map<const Optimizer*, std::vector<Tensor>> estimates;
+  for (const Optimizer* optimizer : probing) {
+    const OptimizerCore& core = optimizer->core();
+    estimates[optimizer] = core.curvature->estimate(core.slots, targets.share_of(core, gradients), optimizer->steps(), scaled,
+                                                    options.retain_graph || optimizer != probing.back());
+  }
+  if (!options.retain_graph) pass.free_graph();
+
+  // Only now does anything change, so an error above leaves no gradient without its curvature.
+  const std::vector<Tensor> complete = with_zeros_where_reached(pass, std::move(gradients));
+  for (Optimizer& optimizer : optimizers) {
+    OptimizerCore& core = optimizer.core();
+    core.pass_scaler = first.scaler;
+    if (core.curvature) Curvature::accumulate(core.slots, targets.share_of(core, complete), estimates[&optimizer]);
+  }
+  deliver(pass, complete);
+}
+
+}  // namespace halfstep::optim

@@ -1,0 +1,212 @@
+#include "halfstep/optim/optimizer.h"
+
+#include <algorithm>
+#include <cstring>
+#include <unordered_set>
+
+#include "halfstep/autograd/context.h"
+#include "halfstep/autograd/ops/elementwise.h"
+#include "halfstep/core/check.h"
+#include "halfstep/core/layout.h"
+#include "halfstep/optim/optimizer_core.h"
+
+namespace halfstep {
+namespace detail {
+
+OptimizerCore::OptimizerCore(optim::OptimizerOptions options, const std::optional<amp::GradScaler>& given)
+    : options(std::move(options)), scaler(given ? *given : amp::GradScaler()), always_scales(given), pass_scaler(scaler) {
+  scaler.impl().attach();
+}
+
+Tensor Slot::state_tensor(const std::string& name, const Shape& shape, DType dtype) {
+  const Shape strides = shape == parameter.shape() ? parameter.strides() : contiguous_strides(shape);
+  const auto found = state.find(name);
+  if (found == state.end()) return state[name] = zeros_with_strides(shape, dtype, parameter.device(), strides);
+  Tensor& tensor = found->second;
+  require(tensor.shape() == shape, "step: the optimizer's state '{}' has shape {}, not {}. Was it saved with other options?",
+          name, tensor.shape(), shape);
+  return tensor = with_strides(cast(to(tensor, parameter.device()), dtype), strides);
+}
+
+const kernels::StepState& Verdict::get() {
+  if (!state_) {
+    const std::vector<double> values = reading_();
+    std::memcpy(static_cast<void*>(&state_.emplace()), values.data(), sizeof(kernels::StepState));
+  }
+  return *state_;
+}
+
+}  // namespace detail
+
+namespace optim {
+namespace {
+
+using namespace detail;
+
+constexpr double most_skips_in_a_row = 50;
+
+std::string likely_cause(const kernels::StepState& step) {
+  if (step.trouble == kernels::trouble::forward) {
+    return "The loss is not finite, which no loss scale can mend. Look for NaN in the data, lower the learning rate or, "
+           "if activations outgrow FP16, use BF16 or keep that module in FP32.";
+  }
+  if (std::isfinite(step.grad_norm)) {
+    return "The gradients are finite, but the Hessian-vector product is not. Look for an op with no finite second "
+           "derivative there, such as sqrt or pow near 0, or use BF16.";
+  }
+  if (step.scale > 1) {
+    return fmt::format("The gradients overflow at loss scale {}. Use a lower or a dynamic scale.", step.scale);
+  }
+  return fmt::format(
+      "The loss is finite, but the gradients are not even at loss scale {}. That points to an overflow hidden in the "
+      "forward pass, or to a derivative such as that of sqrt or log at 0.",
+      step.scale);
+}
+
+std::vector<Update> collect_updates(OptimizerCore& core, double lr) {
+  std::vector<Update> updates;
+  for (Slot& slot : core.slots) {
+    const Tensor gradient = slot.parameter.grad();
+    if (!gradient.defined()) continue;
+    updates.push_back({slot.parameter, gradient, lr * slot.lr_factor, slot.weight_decay, &slot});
+    require(gradient.device() == updates[0].gradient.device(),
+            "{}: its parameters must be on one device, got {} and {}. Move the model with to().", core.options.name,
+            updates[0].gradient.device(), gradient.device());
+  }
+  require(!updates.empty(),
+          "{}: none of its {} parameters has a gradient. Did the forward pass run under NoGrad, is the loss from another "
+          "model, or was backward not called since the last step?",
+          core.options.name, core.slots.size());
+  return updates;
+}
+
+}  // namespace
+
+bool StepResult::applied() const { return verdict_->get().applied != 0; }
+double StepResult::grad_norm() const { return verdict_->get().grad_norm; }
+
+Tensor Update::state(const std::string& name, const std::optional<Shape>& shape) const {
+  return slot->state_tensor(name, shape.value_or(parameter.shape()), widened(parameter.dtype()));
+}
+
+Optimizer::Optimizer(const std::vector<Tensor>& parameters, const OptimizerOptions& options,
+                     const std::optional<amp::GradScaler>& scaler)
+    : core_(std::make_unique<OptimizerCore>(options, scaler)) {
+  require_not_negative(options.name, "max_grad_norm", options.max_grad_norm);
+  require(!parameters.empty(), "{}: it was given no parameters. Did the module's constructor add its layers?", options.name);
+  set_lr(options.lr);
+  add_group(parameters);
+}
+
+Optimizer::Optimizer(Optimizer&&) noexcept = default;
+Optimizer& Optimizer::operator=(Optimizer&&) noexcept = default;
+Optimizer::~Optimizer() = default;
+
+void Optimizer::add_group(const std::vector<Tensor>& parameters, const GroupOptions& options) {
+  const std::string& name = core_->options.name;
+  const double weight_decay = options.weight_decay.value_or(core_->options.weight_decay);
+  require_not_negative(name, "lr_factor", options.lr_factor);
+  require_not_negative(name, "weight_decay", weight_decay);
+  std::unordered_set<const TensorImpl*> known;
+  for (const Slot& slot : core_->slots) known.insert(&slot.parameter.impl());
+  for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const Tensor& p = parameters[i];
+    require(p.defined() && is_floating(p.dtype()), "{}: parameter {} is not a floating tensor", name, i);
+    require((!p.requires_grad() || p.impl().edge.node->is_leaf()) && is_dense(p.shape(), p.strides()),
+            "{}: parameter {}, of shape {}, is a result or a view of another tensor. Make it with "
+            "clone(detach(t)).set_requires_grad(true).",
+            name, i, p.shape());
+    require(known.insert(&p.impl()).second, "{}: parameter {}, of shape {}, is given twice", name, i, p.shape());
+  }
+  for (const Tensor& parameter : parameters) core_->slots.push_back({parameter, options.lr_factor, weight_decay});
+}
+
+void Optimizer::backward(const Tensor& loss, const BackwardOptions& options) { optim::backward(loss, {*this}, options); }
+
+StepResult Optimizer::step() {
+  const ContextGuard plain({.recording = false});
+  OptimizerCore& core = *core_;
+  const std::vector<Update> updates = collect_updates(core, lr());
+  const Device device = updates[0].parameter.device();
+  kernels::Backend& backend = kernels::backend(device);
+
+  std::vector<Tensor> gradients;
+  gradients.reserve(updates.size());
+  for (const Update& update : updates) gradients.push_back(update.gradient);
+  const Tensor squared_norm = sum_of_squares(gradients, device);
+  const Tensor curvature_check = core.curvature ? Curvature::check(core.slots, device) : Tensor();
+  kernels::StepState* state = core.step.on(device);
+  backend.decide(kernels::JudgeStep{state, core.pass_scaler.impl().state_on(device), data_of<double>(squared_norm),
+                                    data_of<double>(curvature_check), core.options.max_grad_norm});
+
+  if (core.is_fused) {
+    update(updates);
+  } else if (core.step.read().applied != 0) {
+    backend.scale(flats_of(gradients), &state->clip_factor);
+    update(updates);
+  }
+  backend.decide(kernels::CountStep{state});
+  zero_grad();
+
+  // A GPU is asked about the step before this one, so that the host does not wait.
+  const std::shared_ptr<Verdict> previous = std::exchange(core.latest, std::make_shared<Verdict>(core.step.read_later()));
+  const kernels::StepState& known = (device.is_cpu() ? core.latest : previous)->get();
+  if (known.skips_in_a_row >= most_skips_in_a_row) {
+    fail("{}: {} steps in a row were skipped, and the weights are as they were before them. {}", core.options.name,
+         known.skips_in_a_row, likely_cause(known));
+  }
+  return StepResult(core.latest);
+}
+
+void Optimizer::zero_grad() {
+  if (std::ranges::none_of(core_->slots, [](const Slot& slot) { return slot.parameter.grad().defined(); })) return;
+  for (Slot& slot : core_->slots) {
+    slot.parameter.zero_grad();
+    slot.own_passes = 0;
+    slot.curvature = {};
+  }
+  Scaler& own = core_->scaler.impl();
+  own.end_step();
+  if (Scaler& used = core_->pass_scaler.impl(); &used != &own) used.end_step();
+  if (core_->curvature) core_->curvature->scaler().impl().end_step();
+}
+
+void Optimizer::set_lr(double lr) {
+  require_not_negative(core_->options.name, "lr", lr);
+  core_->options.lr = lr;
+}
+
+void Optimizer::set_schedule(Schedule schedule) { core_->schedule = std::move(schedule); }
+
+double Optimizer::lr() const {
+  const double factor = core_->schedule ? core_->schedule(steps()) : 1;
+  if (!(factor >= 0 && std::isfinite(factor))) {
+    fail("{}: the schedule must give a factor of 0 or more, got {} at step {}", core_->options.name, factor, steps());
+  }
+  return core_->options.lr * factor;
+}
+
+std::int64_t Optimizer::steps() const { return static_cast<std::int64_t>(core_->latest->get().steps); }
+amp::GradScaler Optimizer::scaler() const { return core_->scaler; }
+
+Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm) {
+  require(max_norm > 0, "clip_grad_norm: max_norm must be above 0, got {}", max_norm);
+  const ContextGuard plain({.recording = false});
+  std::vector<Tensor> gradients;
+  for (const Tensor& parameter : parameters) {
+    if (!parameter.grad().defined()) continue;
+    gradients.push_back(parameter.grad());
+    require(parameter.device() == gradients[0].device(), "clip_grad_norm: the parameters must be on one device, got {} and {}",
+            gradients[0].device(), parameter.device());
+  }
+  require(!gradients.empty(), "clip_grad_norm: none of the {} parameters has a gradient. Call it between backward and step.",
+          parameters.size());
+  Tensor norm = sqrt(sum_of_squares(gradients, gradients[0].device()));
+  const Tensor factor = where(logical_and(isfinite(norm), norm > max_norm), max_norm / norm, 1);
+  backend_of(norm).scale(flats_of(gradients), data_of<double>(factor));
+  for (const Tensor& gradient : gradients) gradient.impl().storage->mark_written();
+  return norm;
+}
+
+}  // namespace optim
+}  // namespace halfstep

@@ -1,0 +1,131 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "halfstep/amp/grad_scaler.h"
+#include "halfstep/optim/schedules.h"
+
+namespace halfstep {
+
+namespace detail {
+struct OptimizerCore;
+struct Slot;
+class Verdict;
+}  // namespace detail
+
+namespace optim {
+
+struct BackwardOptions {
+  /// Multiplies the loss. For the mean over n micro-batches, give each 1 / n.
+  double weight = 1;
+  bool retain_graph = false;
+  /// False says that more micro-batches follow before the step. A single process has no use for it.
+  bool last = true;
+};
+
+struct GroupOptions {
+  /// Multiplies the optimizer's learning rate.
+  double lr_factor = 1;
+  /// By default, the optimizer's.
+  std::optional<double> weight_decay = {};
+};
+
+/// What became of a step. Asking waits for the device.
+class StepResult {
+ public:
+  explicit StepResult(std::shared_ptr<detail::Verdict> verdict) : verdict_(std::move(verdict)) {}
+
+  bool applied() const;
+  /// Over all groups, before clipping.
+  double grad_norm() const;
+
+ private:
+  std::shared_ptr<detail::Verdict> verdict_;
+};
+
+/// One parameter's share of a step.
+struct Update {
+  /// A tensor that lasts from step to step and is saved with the optimizer. It starts as zeros, is FP32 or wider, and
+  /// has the parameter's shape unless another is given.
+  Tensor state(const std::string& name, const std::optional<Shape>& shape = {}) const;
+
+  Tensor parameter;
+  /// True-valued, finite and clipped.
+  Tensor gradient;
+  /// With the schedule's and the group's factors.
+  double lr;
+  double weight_decay;
+  detail::Slot* slot;
+};
+
+struct OptimizerOptions {
+  /// For messages and saved state.
+  std::string name = "Optimizer";
+  double lr = 1e-3;
+  double weight_decay = 0;
+  double max_grad_norm = 0;
+};
+
+/// Loss scaling, skipping, clipping, groups, schedules and saved state. A subclass adds the update.
+///
+/// An optimizer that is given a scaler always uses it. Otherwise it has its own, and uses that when a graph holds FP16.
+class Optimizer {
+ public:
+  Optimizer(Optimizer&&) noexcept;
+  Optimizer& operator=(Optimizer&&) noexcept;
+  virtual ~Optimizer();
+
+  /// Adds the gradient of `loss` to this optimizer's parameters, and to no others.
+  void backward(const Tensor& loss, const BackwardOptions& options = {});
+
+  /// Updates the parameters that have gradients, and consumes those. If any is not finite the step is skipped whole:
+  /// weights, state, step count and schedule stay as they were. After 50 skips in a row it throws, with the likely cause.
+  StepResult step();
+
+  /// Drops gradients without a step.
+  void zero_grad();
+
+  void add_group(const std::vector<Tensor>& parameters, const GroupOptions& options = {});
+  void set_lr(double lr);
+  void set_schedule(Schedule schedule);
+
+  /// The learning rate of the next step, with the schedule's factor.
+  double lr() const;
+  /// Applied steps. It waits for the device.
+  std::int64_t steps() const;
+  amp::GradScaler scaler() const;
+
+  /// A snapshot, with the scaler's state and the learning rate, but not the schedule or the other options.
+  StateDict state_dict() const;
+  /// It changes nothing if it throws.
+  void load_state_dict(const StateDict& state);
+
+  /// For the library's own use.
+  detail::OptimizerCore& core() const { return *core_; }
+
+ protected:
+  Optimizer(const std::vector<Tensor>& parameters, const OptimizerOptions& options,
+            const std::optional<amp::GradScaler>& scaler = {});
+
+  /// Called for each applied step, with no tape and no autocast. Write new values with `assign`.
+  virtual void update(const std::vector<Update>& updates) = 0;
+
+ private:
+  std::unique_ptr<detail::OptimizerCore> core_;
+};
+
+/// One backward pass for several optimizers of any kind, under the first one's scaler.
+void backward(const Tensor& loss, const std::vector<std::reference_wrapper<Optimizer>>& optimizers,
+              const BackwardOptions& options = {});
+
+/// Scales the gradients down so that their joint norm is at most `max_norm`, and returns the norm that they had. It
+/// leaves them alone if that is not finite.
+Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm);
+
+}  // namespace optim
+}  // namespace halfstep

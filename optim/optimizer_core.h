@@ -1,0 +1,64 @@
+// What an Optimizer holds.
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "halfstep/amp/scaler.h"
+#include "halfstep/optim/curvature.h"
+#include "halfstep/optim/optimizer.h"
+
+namespace halfstep::detail {
+
+struct Slot {
+  /// The state tensor `name`, made or moved so that it fits the parameter as it is now.
+  Tensor state_tensor(const std::string& name, const Shape& shape, DType dtype);
+
+  Tensor parameter;
+  double lr_factor;
+  double weight_decay;
+  StateDict state = {};
+
+  // Since the last step, for AdaHessian: the backward passes that it made itself, and the sum of z * Hz.
+  std::int64_t own_passes = 0;
+  Tensor curvature = {};
+};
+
+/// A step's record, which reaches the host when somebody first asks for it.
+class Verdict {
+ public:
+  explicit Verdict(kernels::Reading reading) : reading_(std::move(reading)) {}
+  const kernels::StepState& get();
+
+ private:
+  kernels::Reading reading_;
+  std::optional<kernels::StepState> state_;
+};
+
+struct OptimizerCore {
+  OptimizerCore(optim::OptimizerOptions options, const std::optional<amp::GradScaler>& given);
+  OptimizerCore(const OptimizerCore&) = delete;
+  OptimizerCore& operator=(const OptimizerCore&) = delete;
+  ~OptimizerCore() { scaler.impl().detach(); }
+
+  optim::OptimizerOptions options;
+  std::vector<Slot> slots;
+  optim::Schedule schedule;
+
+  amp::GradScaler scaler;
+  bool always_scales;
+  /// That of the latest backward pass, which may be another optimizer's.
+  amp::GradScaler pass_scaler;
+
+  DeviceStruct<kernels::StepState> step{kernels::StepState()};
+  std::shared_ptr<Verdict> latest = std::make_shared<Verdict>(step.read_later());
+
+  /// The update obeys the verdict and clips on the device, so the host calls it without waiting.
+  bool is_fused = false;
+  /// Only AdaHessian has one.
+  std::unique_ptr<Curvature> curvature;
+};
+
+}  // namespace halfstep::detail

@@ -1,0 +1,100 @@
+// The built-in optimizers. Each updates all of its parameters in one fused kernel, and keeps FP32 state for 16-bit
+// weights. A `max_grad_norm` of 0 means no clipping.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include "halfstep/optim/optimizer.h"
+
+namespace halfstep::optim {
+
+struct SGDOptions {
+  double lr = 1e-3;
+  double momentum = 0;
+  double dampening = 0;
+  double weight_decay = 0;
+  bool nesterov = false;
+  double max_grad_norm = 0;
+};
+
+///   g = gradient + weight_decay w      v = momentum v + (1 - dampening) g, or just g the first time
+///   w = w - lr (nesterov ? g + momentum v : v)
+class SGD final : public Optimizer {
+ public:
+  explicit SGD(const std::vector<Tensor>& parameters, const SGDOptions& options = {},
+               const std::optional<amp::GradScaler>& scaler = {});
+
+ private:
+  void update(const std::vector<Update>& updates) override;
+
+  SGDOptions options_;
+};
+
+struct AdamWOptions {
+  double lr = 1e-3;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-8;
+  double weight_decay = 1e-2;
+  double max_grad_norm = 0;
+};
+
+///   m = b1 m + (1 - b1) g      v = b2 v + (1 - b2) g^2
+///   w = w - lr (m / (1 - b1^t) / (sqrt(v / (1 - b2^t)) + eps) + weight_decay w)
+class AdamW final : public Optimizer {
+ public:
+  explicit AdamW(const std::vector<Tensor>& parameters, const AdamWOptions& options = {},
+                 const std::optional<amp::GradScaler>& scaler = {});
+
+ private:
+  void update(const std::vector<Update>& updates) override;
+
+  AdamWOptions options_;
+};
+
+struct AdaHessianOptions {
+  double lr = 0.15;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double eps = 1e-4;
+  double weight_decay = 0;
+  /// k below: 1 is like Newton's method, and 0 like momentum.
+  double hessian_power = 1;
+  /// A matrix's blocks are runs of this many elements. A filter's are its kernel windows, and a vector has none.
+  std::int64_t block_size = 1;
+  /// Probes in each backward pass.
+  std::int64_t probes = 1;
+  /// Only every so many steps probes. The others cost what AdamW's do.
+  std::int64_t update_every = 1;
+  double max_grad_norm = 0;
+};
+
+/// AdamW with the Hessian's diagonal in place of the gradient in v (Yao et al., arXiv 2006.00719). Its `backward` also
+/// measures z * Hz, for a probe z of random signs.
+///
+///   D = block mean of |z * Hz|      m = b1 m + (1 - b1) g      v = b2 v + (1 - b2) D^2
+///   w = w - lr (m / (1 - b1^t) / ((v / (1 - b2^t))^(k/2) + eps) + weight_decay w)
+class AdaHessian final : public Optimizer {
+ public:
+  explicit AdaHessian(const std::vector<Tensor>& parameters, const AdaHessianOptions& options = {},
+                      const std::optional<amp::GradScaler>& scaler = {});
+
+  /// The sum of z * Hz in the latest applied step that probed, and 0 before one. These wait for the device.
+  double hessian_trace() const;
+  double hessian_trace(const Tensor& parameter) const;
+
+  /// Between `backward` and `step`, z * Hz for a parameter. It is undefined if no probe was due or none reached it.
+  Tensor hessian_diagonal(const Tensor& parameter) const;
+
+  /// The scaler of the second backward pass.
+  amp::GradScaler probe_scaler() const;
+
+ private:
+  void update(const std::vector<Update>& updates) override;
+
+  AdaHessianOptions options_;
+};
+
+}  // namespace halfstep::optim
