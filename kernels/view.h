@@ -8,6 +8,8 @@
 
 namespace halfstep::kernels {
 
+constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+
 struct View {
   void* data = nullptr;
   DType dtype = float32;
@@ -22,6 +24,8 @@ struct Flat {
   void* data = nullptr;
   DType dtype = float32;
   std::int64_t size = 0;
+
+  constexpr std::int64_t items() const { return size; }
 };
 
 }  // namespace halfstep::kernels

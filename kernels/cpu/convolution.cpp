@@ -1,4 +1,4 @@
-// Convolution as matrix products, for FP64 and for builds without oneDNN. For one image and group, row p of the patch
+// Chooses how to convolve. The last resort, for FP64 and builds without oneDNN, is a matrix product. For one image and group, row p of the patch
 // matrix holds the window under output pixel p, in a filter's order (R, S, C). Then y = patches w^T.
 #include <algorithm>
 
@@ -6,6 +6,7 @@
 #include "halfstep/kernels/cpu/eigen.h"
 #include "halfstep/kernels/cpu/line.h"
 #include "halfstep/kernels/cpu/onednn.h"
+#include "halfstep/kernels/cpu/winograd.h"
 
 namespace halfstep::kernels::cpu {
 namespace {
@@ -88,6 +89,7 @@ void convolve_widened(const Convolution& p, void* x, void* w, void* y) {
 }  // namespace
 
 void CpuBackend::convolve(const Convolution& problem, void* x, void* w, void* y, std::shared_ptr<void>* packed) {
+  if (!is_native(problem.dtype) && suits_winograd(problem)) return convolve_winograd(*this, problem, x, w, y);
   if (onednn::convolve(problem, x, w, y, packed)) return;
   if (is_16_bit(problem.dtype)) return convolve_widened(problem, x, w, y);
   const auto convolve_as = [&]<class T>(T /*type*/) {

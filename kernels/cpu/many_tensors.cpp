@@ -15,11 +15,11 @@ struct Piece {
   std::int64_t end;
 };
 
-template <class Tensor, class Count>
-std::vector<Piece> cut(std::span<const Tensor> tensors, Count count_of) {
+template <class Entry>
+std::vector<Piece> cut(std::span<const Entry> tensors) {
   std::vector<Piece> pieces;
   for (std::size_t t = 0; t < tensors.size(); ++t) {
-    const std::int64_t count = std::invoke(count_of, tensors[t]);
+    const std::int64_t count = tensors[t].items();
     for (std::int64_t at = 0; at < count; at += thread_grain) pieces.push_back({t, at, std::min(count, at + thread_grain)});
   }
   return pieces;
@@ -35,7 +35,7 @@ void for_each_piece(const std::vector<Piece>& pieces, const Body& body) {
 }  // namespace
 
 void CpuBackend::sum_squares(std::span<const Flat> tensors, double factor, double* out) {
-  const std::vector<Piece> pieces = cut(tensors, &Flat::size);
+  const std::vector<Piece> pieces = cut(tensors);
   std::vector<double> sums(pieces.size());
   for_each_piece(pieces, [&](std::int64_t index, const Piece& piece) {
     detail::visit_floating(tensors[piece.tensor].dtype, [&](auto stored) {
@@ -51,7 +51,7 @@ void CpuBackend::sum_squares(std::span<const Flat> tensors, double factor, doubl
 
 void CpuBackend::scale(std::span<const Flat> tensors, const double* factor) {
   if (*factor == 1) return;
-  for_each_piece(cut(tensors, &Flat::size), [&](std::int64_t /*index*/, const Piece& piece) {
+  for_each_piece(cut(tensors), [&](std::int64_t /*index*/, const Piece& piece) {
     const auto scale_piece = [&]<class T>(T* x) {
       vector_for(piece.begin, piece.end, [x, by = static_cast<T>(*factor)](std::int64_t i) { x[i] *= by; });
     };
@@ -64,7 +64,7 @@ void CpuBackend::update(const UpdateRule& rule, std::span<const Parameter> param
   if (step->applied == 0) return;
   std::visit(
       [&](const auto& chosen) {
-        for_each_piece(cut(parameters, &Parameter::items), [&](std::int64_t /*index*/, const Piece& piece) {
+        for_each_piece(cut(parameters), [&](std::int64_t /*index*/, const Piece& piece) {
           const Parameter& parameter = parameters[piece.tensor];
           detail::visit_floating(parameter.dtype, [&](auto stored) {
             vector_for(piece.begin, piece.end, chosen.template bind<decltype(stored)>(parameter, step->clip_factor));

@@ -62,7 +62,7 @@ bool matmul(const View& out, const View& a, const View& b, bool accumulate) {
     return Layout({view.shape[0], view.shape[1], view.shape[2]}, data_type(view.dtype),
                   {view.strides[0], view.strides[1], view.strides[2]});
   };
-  const std::array<std::int64_t, 12> key = {static_cast<int>(out.dtype), accumulate ? 1 : 0,
+  const std::array<std::int64_t, 13> key = {static_cast<int>(out.dtype), accumulate ? 1 : 0, out.strides[0],
                                             a.shape[0],   a.shape[1],   a.shape[2],   b.shape[2],
                                             a.strides[0], a.strides[1], a.strides[2],
                                             b.strides[0], b.strides[1], b.strides[2]};

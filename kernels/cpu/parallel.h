@@ -6,6 +6,8 @@
 #include <functional>
 #include <string>
 
+#include "halfstep/kernels/view.h"
+
 // Promises that the next loop's iterations do not depend on each other, though its arrays may be one and the same.
 #ifdef __clang__
 #define HALFSTEP_INDEPENDENT _Pragma("clang loop vectorize(assume_safety)")
@@ -17,8 +19,6 @@ namespace halfstep::kernels::cpu {
 
 /// Elements of cheap work below which another thread does not pay.
 inline constexpr std::int64_t thread_grain = 16384;
-
-constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 
 /// Passes `num_threads()` on to OpenMP, which keeps a count for each calling thread, and returns it.
 int apply_thread_count();

@@ -32,7 +32,7 @@ void pool_pixels(const Pooling& job, std::int64_t begin, std::int64_t end) {
           const T value = values[c];
           const T best = result[c];
           const T best_tap = tap_buffer[c];
-          const bool wins = Pooling::beats(value, best, best_tap);
+          const bool wins = Pooling::beats(value, best, best_tap < 0);
           result[c] = wins ? value : best;
           tap_buffer[c] = wins ? tap : best_tap;
         });

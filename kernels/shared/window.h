@@ -100,10 +100,10 @@ struct Pooling {
     }
   }
 
-  /// Whether `value` takes the place of the best so far. `best_tap` is negative before the first.
+  /// Whether `value` takes the place of the best so far.
   template <class T>
-  HALFSTEP_SHARED static bool beats(T value, T best, T best_tap) {
-    return (value > best) | (value != value) | (best_tap < 0);
+  HALFSTEP_SHARED static bool beats(T value, T best, bool is_first) {
+    return (value > best) | (value != value) | is_first;
   }
 };
 

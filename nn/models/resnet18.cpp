@@ -18,7 +18,9 @@ Conv2d convolution(std::int64_t inputs, std::int64_t outputs, std::int64_t kerne
   return {inputs, outputs, kernel, {.stride = stride, .padding = kernel / 2, .bias = false}};
 }
 
-class Downsample : public Layer<Downsample> {
+}  // namespace
+
+class ResNet18::Downsample : public Layer<Downsample> {
  public:
   Downsample(std::int64_t inputs, std::int64_t outputs) : conv_(convolution(inputs, outputs, 1, 2)), norm_(outputs) {
     add("0", conv_);
@@ -33,7 +35,7 @@ class Downsample : public Layer<Downsample> {
 };
 
 /// A block that widens the channels also halves the image.
-class Block : public Layer<Block> {
+class ResNet18::Block : public Layer<Block> {
  public:
   Block(std::int64_t inputs, std::int64_t outputs)
       : conv1_(convolution(inputs, outputs, 3, inputs == outputs ? 1 : 2)),
@@ -62,8 +64,6 @@ class Block : public Layer<Block> {
   BatchNorm2d bn2_;
   std::optional<Downsample> downsample_;
 };
-
-}  // namespace
 
 class ResNet18::Stage : public Layer<Stage> {
  public:

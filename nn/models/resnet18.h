@@ -26,6 +26,8 @@ class ResNet18 : public Layer<ResNet18> {
   Tensor forward(const Tensor& images) const;
 
  private:
+  class Downsample;
+  class Block;
   class Stage;
 
   Tensor stem(const Tensor& images) const;

@@ -1,0 +1,81 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <vector>
+
+#include "halfstep/kernels/cuda/runtime.h"
+#include "halfstep/kernels/plugin.h"
+
+namespace halfstep::kernels::cuda {
+
+struct Cublas;
+struct Cudnn;
+
+std::string cublas_version();
+std::string cudnn_version();
+
+/// One GPU. All its work goes to one stream, in order, which is what lets the allocator reuse a block at once. Each group
+/// of methods is defined in the file of its name.
+class CudaBackend final : public Backend {
+ public:
+  CudaBackend(int index, Scratch scratch);
+
+  void* allocate(std::size_t bytes) override;
+  void free(void* data) noexcept override;
+  std::size_t capacity() const override { return properties_.totalGlobalMem; }
+  void copy_from_host(void* data, const void* host, std::size_t bytes) override;
+  void copy_to_host(void* host, const void* data, std::size_t bytes) override;
+  void fill_zero(void* data, std::size_t bytes) override;
+  void wait() override;
+
+  std::vector<std::string> describe() const override;
+  bool is_native(DType dtype) const override { return dtype != bfloat16 || properties_.major >= 8; }
+  Reading read_later(const double* data, std::size_t count) override;
+  Fault* fault() override { return device_fault_; }
+  void run(const Job& job) override;
+  void decide(const Decision& decision) override;
+
+  void map(const formula::Any& formula, DType compute, const View& out, std::span<const View> inputs) override;
+  void reduce(Reducer reducer, const View& out, const View& x, double divisor) override;
+  void matmul(const View& out, const View& a, const View& b, bool accumulate) override;
+  void convolve(const Convolution& problem, void* x, void* w, void* y, std::shared_ptr<void>* packed) override;
+  void pool(const Pooling& job) override;
+  void batch_norm(const BatchNorm& job) override;
+  void track(const RunningStatistics& job) override;
+  void cross_entropy(const CrossEntropy& job) override;
+
+  void sum_squares(std::span<const Flat> tensors, double factor, double* out) override;
+  void scale(std::span<const Flat> tensors, const double* factor) override;
+  void update(const UpdateRule& rule, std::span<const Parameter> parameters, const StepState* step) override;
+
+  int index() const { return index_; }
+  cudaStream_t stream() const { return stream_; }
+  /// Blocks of 256 threads that fill the card.
+  std::int64_t resident_blocks() const { return std::int64_t{8} * properties_.multiProcessorCount; }
+
+ private:
+  void raise_fault();
+  void require_native(const char* op, DType dtype) const;
+
+  int index_;
+  Scratch scratch_;
+  cudaDeviceProp properties_{};
+  cudaStream_t stream_ = nullptr;
+
+  // One Fault in host memory that kernels can write, so that looking at it costs no copy.
+  Fault* host_fault_ = nullptr;
+  Fault* device_fault_ = nullptr;
+
+  std::mutex pinned_mutex_;
+  std::vector<Pinned> uploads_;
+  std::size_t uploads_made_ = 0;
+  std::vector<std::shared_ptr<Pinned>> downloads_;
+
+  // Made when first needed.
+  std::mutex library_mutex_;
+  std::shared_ptr<Cublas> cublas_;
+  std::shared_ptr<Cudnn> cudnn_;
+};
+
+}  // namespace halfstep::kernels::cuda

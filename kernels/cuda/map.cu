@@ -1,0 +1,111 @@
+// Elementwise ops. Dtypes are chosen at run time, by a branch that all threads take alike, so each formula needs only a few
+// kernels: one with 16-byte loads for dense floating arrays, and one for any layout in each compute type.
+#include "halfstep/kernels/cuda/launch.cuh"
+
+namespace halfstep::kernels::cuda {
+namespace {
+
+using detail::convert;
+
+constexpr int pack_size = 8;
+
+template <class T>
+struct Map {
+  struct Array {
+    void* data;
+    DType dtype;
+    T constant;
+  };
+
+  Array arrays[Walk::max_arrays];  ///< The result, then the inputs.
+  Walk walk;
+};
+
+template <class Stored>
+struct alignas(16) Pack {
+  Stored values[pack_size];
+};
+
+template <class Visitor>
+__device__ void visit_packable(DType dtype, const Visitor& visitor) {
+  if (dtype == DType::float32) return visitor(float{});
+  if (dtype == DType::float16) return visitor(detail::Half{});
+  return visitor(detail::BFloat16{});
+}
+
+template <class Formula, class T>
+__global__ void map_strided(const __grid_constant__ Map<T> map) {
+  for (std::int64_t i = first_item(); i < map.walk.count; i += item_stride()) {
+    const Walk::Offsets at = map.walk.locate(i);
+    T in[3] = {};
+#pragma unroll
+    for (int k = 0; k < Formula::arity; ++k) {
+      const auto& array = map.arrays[k + 1];
+      in[k] = array.data != nullptr ? detail::load<T>(array.data, array.dtype, at.of[k + 1]) : array.constant;
+    }
+    detail::store(map.arrays[0].data, map.arrays[0].dtype, at.of[0], formula::apply<Formula>(in[0], in[1], in[2]));
+  }
+}
+
+template <class Formula>
+__global__ void map_packed(const __grid_constant__ Map<float> map) {
+  for (std::int64_t pack = first_item(); pack < map.walk.count / pack_size; pack += item_stride()) {
+    float in[3][pack_size] = {};
+#pragma unroll
+    for (int k = 0; k < Formula::arity; ++k) {
+      const auto& array = map.arrays[k + 1];
+      if (map.walk.strides[0][k + 1] == 0) {
+        const float value = array.data != nullptr ? detail::load<float>(array.data, array.dtype, 0) : array.constant;
+        for (float& lane : in[k]) lane = value;
+        continue;
+      }
+      visit_packable(array.dtype, [&](auto stored) {
+        const auto loaded = static_cast<const Pack<decltype(stored)>*>(array.data)[pack];
+        for (int lane = 0; lane < pack_size; ++lane) in[k][lane] = convert<float>(loaded.values[lane]);
+      });
+    }
+    float out[pack_size];
+#pragma unroll
+    for (int lane = 0; lane < pack_size; ++lane) out[lane] = formula::apply<Formula>(in[0][lane], in[1][lane], in[2][lane]);
+    visit_packable(map.arrays[0].dtype, [&](auto stored) {
+      Pack<decltype(stored)> result;
+      for (int lane = 0; lane < pack_size; ++lane) result.values[lane] = convert<decltype(stored)>(out[lane]);
+      static_cast<Pack<decltype(stored)>*>(map.arrays[0].data)[pack] = result;
+    });
+  }
+}
+
+bool is_packable(const Map<float>& map) {
+  for (int k = 0; k < Walk::max_arrays; ++k) {
+    const auto& array = map.arrays[k];
+    if (k > 0 && map.walk.strides[0][k] == 0) continue;
+    const bool is_aligned = reinterpret_cast<std::uintptr_t>(array.data) % 16 == 0;
+    if (map.walk.strides[0][k] != 1 || !is_aligned || detail::widened(array.dtype) != float32) return false;
+  }
+  return map.walk.rank == 1 && map.walk.count >= pack_size;
+}
+
+template <class Formula, class T>
+void launch_map(const CudaBackend& backend, const View& out, std::span<const View> inputs) {
+  Map<T> map{{{out.data, out.dtype, T()}}, plan_map(out, inputs)};
+  for (std::size_t k = 0; k < inputs.size(); ++k) map.arrays[k + 1] = {inputs[k].data, inputs[k].dtype, convert<T>(inputs[k].constant)};
+  if constexpr (std::is_same_v<T, float>) {
+    if (is_packable(map)) {
+      const std::int64_t done = map.walk.count / pack_size * pack_size;
+      launch(backend, map_packed<Formula>, blocks_for(backend, done / pack_size), block_threads, map);
+      map.walk.count -= done;
+      for (int k = 0; k < Walk::max_arrays; ++k) {
+        map.arrays[k].data = static_cast<std::byte*>(map.arrays[k].data) + done * map.walk.strides[0][k] * size_of(map.arrays[k].dtype);
+      }
+    }
+  }
+  if (map.walk.count > 0) launch(backend, map_strided<Formula, T>, blocks_for(backend, map.walk.count), block_threads, map);
+}
+
+}  // namespace
+
+void CudaBackend::map(const formula::Any& formula, DType compute, const View& out, std::span<const View> inputs) {
+  formula::visit(formula, compute, [&](auto chosen, auto type) { launch_map<decltype(chosen), decltype(type)>(*this, out, inputs); });
+}
+
+}  // namespace halfstep::kernels::cuda

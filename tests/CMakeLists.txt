@@ -1,0 +1,16 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+list(FILTER sources EXCLUDE REGEX "/tests/(peer|embedding)/[^/]*$")
+add_executable(halfstep_tests ${sources})
+halfstep_configure(halfstep_tests)
+# The work is done in the library, and optimising the tests would only make them slow to build.
+target_compile_options(halfstep_tests PRIVATE -O0)
+target_link_libraries(halfstep_tests PRIVATE
+  halfstep_data Catch2::Catch2 fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB PNG::PNG JPEG::JPEG)
+set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+add_dependencies(halfstep_tests halfstep_program)
+add_test(NAME halfstep COMMAND halfstep_tests)
+
+# Built only so that they keep compiling. docs/testing.md says how they are run.
+add_library(halfstep_other_programs OBJECT peer/dump.cpp embedding/main.cpp)
+halfstep_configure(halfstep_other_programs)
+set_target_properties(halfstep_other_programs PROPERTIES UNITY_BUILD OFF)

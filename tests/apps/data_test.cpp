@@ -1,0 +1,122 @@
+#include "halfstep/apps/data/image_set.h"
+#include "halfstep/tests/apps/fixtures.h"
+
+namespace test {
+namespace {
+
+using hs::data::open_images;
+using Labels = std::vector<std::int64_t>;
+
+Tensor pixels_of(const hs::data::Image& image) { return hs::tensor(Values(image.pixels.begin(), image.pixels.end()), {image.height, image.width, 3}); }
+
+}  // namespace
+
+TEST_CASE("the embedded sample is the start of Fashion-MNIST") {
+  const hs::data::ImageSplits sample = open_images(hs::data::sample_name);
+  REQUIRE(sample.validation.has_value());
+  const hs::data::ImageSource& held = sample.validation.value();
+  CHECK(sample.train.labels.size() == 6000);
+  CHECK(held.labels.size() == 1000);
+  CHECK(Labels(sample.train.labels.begin(), sample.train.labels.begin() + 5) == Labels{9, 0, 0, 3, 0});
+  CHECK(Labels(held.labels.begin(), held.labels.begin() + 5) == Labels{9, 2, 1, 1, 6});
+  CHECK(hs::sum(pixels_of(sample.train.read(0))).item() == 3 * 76247);
+}
+
+TEST_CASE("IDX files read alike whether gzipped or not, and by either usual name") {
+  const TemporaryFolder folder;
+  const auto pack = [kind = GENERATE(0, 1, 2)](const std::string& bytes) {
+    return kind == 0 ? bytes : (kind == 1 ? gzipped(bytes) : gzipped(bytes.substr(0, 9)) + gzipped(bytes.substr(9)));
+  };
+  write_file(folder / "train-images-idx3-ubyte.gz", pack(idx_bytes({2, 1, 2}, "\x01\x02\x03\xff")));
+  write_file(folder / "train-labels-idx1-ubyte", pack(idx_bytes({2}, "\x07\x01")));
+  write_file(folder / "t10k-images.idx3-ubyte", pack(idx_bytes({1, 1, 1, 3}, "abc")));
+  write_file(folder / "T10K-labels.idx1-ubyte", pack(idx_bytes({1}, "\x02")));
+  const hs::data::ImageSplits splits = open_images(folder.path());
+  CHECK(splits.train.labels == Labels{7, 1});
+  check_close(pixels_of(splits.train.read(1)), {3, 3, 3, 255, 255, 255}, 0);
+  check_close(pixels_of(splits.validation.value().read(0)), {97, 98, 99}, 0);
+  CHECK(open_images(folder / "t10k-images.idx3-ubyte").train.labels == Labels{2});
+}
+
+TEST_CASE("an IDX file that is cut short or inconsistent is refused by name") {
+  const TemporaryFolder folder;
+  const std::string images = idx_bytes({2, 2, 2}, "12345678");
+  const auto refuses = [&](const std::string& bytes, const std::string& reason) {
+    write_file(folder / "a-images-idx3-ubyte", bytes);
+    check_error([&] { open_images(folder.path()); }, {"a-images-idx3-ubyte", reason});
+  };
+  refuses(images, "labels are missing");
+  write_file(folder / "a-labels-idx1-ubyte", idx_bytes({2}, "12"));
+  for (const std::string& whole : {images, gzipped(images)}) {
+    for (std::size_t size = 0; size < whole.size(); ++size) refuses(whole.substr(0, size), size < 4 ? ": it" : "cut short");
+  }
+  std::string damaged = gzipped(images);
+  damaged[damaged.size() - 6] ^= 1;
+  refuses(damaged, "damaged");
+  refuses(images + "9", "more than the 8 bytes");
+  refuses(idx_bytes({3, 1, 1}, "123"), "has 3 images");
+  refuses(idx_bytes({2, 4}, "12345678"), "(count, height, width)");
+  refuses(idx_bytes({0, 2, 2}, ""), "empty");
+  refuses(idx_bytes({4'000'000'000, 4'000'000'000, 4'000'000'000}, "1"), "cut short");
+  refuses("<!DOCTYPE html>", "not an IDX file");
+}
+
+TEST_CASE("class folders are read in sorted order, without hidden files") {
+  const TemporaryFolder folder;
+  const std::string above = GENERATE("", "Train/");
+  const hs::data::Image image = tinted(9, 16, 200, 100, 20);
+  write_file(folder / (above + "train/1.PNG"), png_bytes(image));
+  write_file(folder / (above + "bus/deeper/2.jpeg"), jpeg_bytes(image));
+  write_file(folder / (above + "bus/really-a-png.jpg"), png_bytes(image));
+  for (const char* junk : {"bus/._1.jpg", "bus/Thumbs.db", ".ipynb_checkpoints/x.png", "__MACOSX/bus/1.jpg", "notes.txt"}) {
+    write_file(folder / (above + junk), "junk");
+  }
+  if (!above.empty()) write_file(folder / "val/bus/3.png", png_bytes(image));
+  const hs::data::ImageSplits splits = open_images(folder.path());
+  CHECK(splits.validation.has_value() == !above.empty());
+  CHECK(splits.train.classes == std::vector<std::string>{"bus", "train"});
+  CHECK(splits.train.labels == Labels{0, 0, 1});
+  check_close(pixels_of(splits.train.read(0)), pixels_of(image), 10);
+  check_close(pixels_of(splits.train.read(1)), pixels_of(image), 0);
+  CHECK(hs::data::natural_side(splits.train) == 9);
+}
+
+TEST_CASE("an image that cannot be read is named") {
+  const TemporaryFolder folder;
+  const hs::data::Image image = tinted(40, 40, 0, 0, 0);
+  const auto refuses = [&](const std::string& bytes, const std::string& reason) {
+    write_file(folder / "a/x.png", bytes);
+    check_error([&] { hs::data::ImageSet(open_images(folder.path()).train, 8); }, {"a/x.png", reason});
+  };
+  refuses("", "neither a JPEG nor a PNG");
+  refuses(png_bytes(image).substr(0, 200), "damaged PNG");
+  refuses(jpeg_bytes(image).substr(0, jpeg_bytes(image).size() - 9), "Premature end");
+  check_error([&] { open_images(folder / "a"); }, {"no images", "each class"});
+  check_error([&] { open_images(folder / "nowhere"); }, {"nowhere", "no such"});
+}
+
+TEST_CASE("resizing averages away fine detail and keeps the centre") {
+  hs::data::Image stripes{32, 96};
+  for (int i = 0; i < 32 * 96; ++i) {
+    const int x = i % 96;
+    stripes.pixels.insert(stripes.pixels.end(), 3, x < 24 || x >= 72 ? 0 : (x % 2 == 0 ? 100 : 200));
+  }
+  check_close(pixels_of(hs::data::resize_square(stripes, 4)), Values(48, 150), 0);
+}
+
+TEST_CASE("batches are normalised, and augmentation only shifts and mirrors") {
+  hs::manual_seed(0);
+  const hs::data::Image image{2, 2, {0, 0, 0, 85, 85, 85, 170, 170, 170, 255, 255, 255}};
+  const hs::data::ImageSet set({.name = "", .labels = {0}, .read = [&](std::int64_t) { return hs::data::Image(image); }}, 2);
+  const Labels repeated(200, 0);
+  const Tensor standard = set.batch(repeated, set.measure(repeated));
+  check_close(hs::mean(standard), {0});
+  check_close(hs::var(standard, {}, {.correction = 0}), {1});
+
+  const hs::data::Normalisation thirds{{0, 0, 0}, {1.0 / 3, 1.0 / 3, 1.0 / 3}};
+  const auto mean_image = [&](const hs::data::Augmentation& how) { return hs::mean(set.batch(repeated, thirds, how), {0, 1}); };
+  check_close(mean_image({.flip = true}), {0.5, 0.5, 2.5, 2.5}, 0.1);
+  check_close(mean_image({.shift = 1}), {1, 4.0 / 3, 5.0 / 3, 2}, 0.2);
+}
+
+}  // namespace test

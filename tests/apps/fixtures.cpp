@@ -1,0 +1,74 @@
+#include "halfstep/tests/apps/fixtures.h"
+
+#include <png.h>
+#include <zlib.h>
+
+#include <cstdio>
+#include <cstdlib>
+
+// This needs <cstdio> before it.
+#include <jpeglib.h>
+
+#include "halfstep/core/file.h"
+
+namespace test {
+
+std::string idx_bytes(const hs::Shape& shape, const std::string& values) {
+  std::string bytes = {0, 0, 8, static_cast<char>(shape.size())};
+  for (const std::int64_t size : shape) {
+    for (int shift = 24; shift >= 0; shift -= 8) bytes += static_cast<char>(size >> shift);
+  }
+  return bytes + values;
+}
+
+std::string gzipped(const std::string& bytes) {
+  const TemporaryFolder folder;
+  gzFile file = gzopen((folder / "a.gz").c_str(), "wb");
+  gzwrite(file, bytes.data(), bytes.size());
+  gzclose(file);
+  return hs::detail::read_file(folder / "a.gz");
+}
+
+std::string png_bytes(const hs::data::Image& image) {
+  png_image png{};
+  png.version = PNG_IMAGE_VERSION;
+  png.height = image.height;
+  png.width = image.width;
+  png.format = PNG_FORMAT_RGB;
+  std::string bytes(2 * image.pixels.size() + 1000, '\0');
+  png_alloc_size_t size = bytes.size();
+  REQUIRE(png_image_write_to_memory(&png, bytes.data(), &size, 0, image.pixels.data(), 0, nullptr) != 0);
+  return bytes.substr(0, size);
+}
+
+std::string jpeg_bytes(const hs::data::Image& image) {
+  jpeg_compress_struct info{};
+  jpeg_error_mgr errors{};
+  info.err = jpeg_std_error(&errors);
+  jpeg_create_compress(&info);
+  unsigned char* buffer = nullptr;
+  unsigned long size = 0;
+  jpeg_mem_dest(&info, &buffer, &size);
+  info.image_height = image.height;
+  info.image_width = image.width;
+  info.input_components = 3;
+  info.in_color_space = JCS_RGB;
+  jpeg_set_defaults(&info);
+  jpeg_start_compress(&info, TRUE);
+  for (std::int64_t y = 0; y < image.height; ++y) {
+    auto* row = const_cast<JSAMPROW>(&image.pixels[y * image.width * 3]);
+    jpeg_write_scanlines(&info, &row, 1);
+  }
+  jpeg_finish_compress(&info);
+  jpeg_destroy_compress(&info);
+  std::string bytes(reinterpret_cast<const char*>(buffer), size);
+  std::free(buffer);
+  return bytes;
+}
+
+hs::data::Image tinted(std::int64_t height, std::int64_t width, int red, int green, int blue) {
+  const Tensor colour = hs::tensor(std::vector<std::int64_t>{red, green, blue}, {3});
+  return {height, width, (colour + hs::randint(8, {height, width, 3})).to_vector<std::uint8_t>()};
+}
+
+}  // namespace test

@@ -1,0 +1,19 @@
+// Image files for the tests, written by the libraries that other people's tools use.
+#pragma once
+
+#include <string>
+
+#include "halfstep/apps/data/image.h"
+#include "halfstep/tests/support.h"
+
+namespace test {
+
+std::string idx_bytes(const hs::Shape& shape, const std::string& values);
+std::string gzipped(const std::string& bytes);
+std::string png_bytes(const hs::data::Image& image);
+std::string jpeg_bytes(const hs::data::Image& image);
+
+/// One colour, with a little noise.
+hs::data::Image tinted(std::int64_t height, std::int64_t width, int red, int green, int blue);
+
+}  // namespace test

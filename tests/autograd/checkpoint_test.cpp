@@ -1,0 +1,99 @@
+#include "halfstep/tests/support.h"
+
+namespace test {
+namespace {
+
+struct NoisyBlock : hs::nn::Layer<NoisyBlock> {
+  NoisyBlock() { add("linear", linear); }
+  Tensor forward(const Tensor& x) const { return hs::dropout(hs::tanh(linear(x)), 0.3); }
+
+  hs::nn::Linear linear{8, 8};
+};
+
+struct NoisyStack : hs::nn::Layer<NoisyStack> {
+  explicit NoisyStack(hs::Device device) {
+    add("embedding", embedding);
+    add("first", first);
+    add("second", second);
+    to(device);
+  }
+
+  // Everything but the modules is gone by the time of backward.
+  Tensor forward(bool recompute) const {
+    const Tensor ids = hs::arange(5, {.device = embedding.weight.device()});
+    if (!recompute) return second(first(first(first(embedding(ids)))) * 2);
+    Tensor x = hs::checkpoint(embedding, ids);
+    for (int i = 0; i < 2; ++i) x = hs::checkpoint(first, x);
+    const auto nested = [this](const Tensor& in, double factor) { return hs::checkpoint(second, hs::checkpoint(first, in) * factor); };
+    return hs::checkpoint(nested, x, 2.0);
+  }
+
+  hs::nn::Embedding embedding{5, 8};
+  NoisyBlock first;
+  NoisyBlock second;
+};
+
+}  // namespace
+
+TEST_CASE("A6: a checkpointed batch norm tracks its batch once", "[device]") {
+  FOR_EACH_DEVICE();
+  hs::nn::BatchNorm2d norm(1);
+  norm.to(device);
+  hs::backward(hs::sum(hs::checkpoint(norm, hs::tensor({1, 3}, {2, 1, 1, 1}, {.device = device}))));
+  check_close(norm.running_mean, {0.2});
+  CHECK(norm.num_batches_tracked.item() == 1);
+  check_close(norm.bias.grad(), {2});
+}
+
+TEST_CASE("A7, A8: checkpoints restore randomness, autocast and policy, nest, and need no input with a gradient", "[device]") {
+  FOR_EACH_DEVICE();
+  const NoisyStack stack(device);
+  const auto run = [&](bool recompute) {
+    hs::manual_seed(1);
+    const Tensor loss = [&] {
+      const hs::amp::Autocast autocast(hs::bfloat16, {.policy = hs::amp::Policy().keep_fp32("second")});
+      return hs::sum(hs::pow(stack(recompute), 2));
+    }();
+    std::vector<Tensor> results = hs::grad(loss, stack.parameters(), {.create_graph = true});
+    for (const Tensor& second : hs::grad(hs::sum(results[1] * results[1]), stack.parameters())) results.push_back(second);
+    results.push_back(hs::rand({4}));
+    return results;
+  };
+  CHECK(relative_error(run(true), run(false)) == 0);
+}
+
+TEST_CASE("H9: a checkpoint is differentiated twice for a captured tensor", "[device]") {
+  FOR_EACH_DEVICE();
+  const Tensor w = parameter({3}, device);
+  const Tensor y = hs::checkpoint([w](const Tensor& x) { return x * w * w * w; }, hs::ones({1}, {.device = device}));
+  const Tensor first = hs::grad(y, {w}, {.create_graph = true})[0];
+  CHECK(first.item() == 27);
+  CHECK(hs::grad(first, {w})[0].item() == 18);
+}
+
+TEST_CASE("a checkpoint keeps only its inputs, even while its graph is retained") {
+  const NoisyBlock block;
+  const Tensor x = hs::randn({1000, 8});
+  const std::int64_t before = hs::memory_stats().live_bytes;
+  const hs::amp::Autocast autocast(hs::bfloat16);
+  const Tensor loss = hs::sum(hs::checkpoint(block, x));
+  CHECK(hs::memory_stats().live_bytes == before + 4);
+  (void)hs::grad(loss, block.parameters(), {.retain_graph = true});
+  CHECK(hs::memory_stats().live_bytes == before + 4);
+}
+
+TEST_CASE("a checkpoint that cannot be run again as it was is an error") {
+  NoisyBlock block;
+  const Tensor x = hs::ones({2, 8});
+  const Tensor stale = hs::sum(hs::checkpoint(block, x));
+  hs::assign(block.linear.bias, hs::zeros({}));
+  check_error([&] { hs::backward(stale); }, {"checkpoint", "changed", "shape (8)"});
+
+  bool takes_root = true;
+  const Tensor fickle = hs::checkpoint([&] { return takes_root ? hs::sum(hs::exp(block(x))) : hs::sum(block(x)); });
+  takes_root = false;
+  check_error([&] { hs::backward(fickle); }, {"checkpoint", "other work"});
+  CHECK((x * block.linear.bias).requires_grad());
+}
+
+}  // namespace test
