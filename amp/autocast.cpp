@@ -38,14 +38,16 @@ Policy& Policy::keep_fp32(const std::string& glob) {
 }
 
 bool Policy::keeps_fp32(const std::string& module_path) const {
-  return std::ranges::any_of(fp32_globs_, [&](const std::string& glob) { return detail::glob_covers(glob, module_path); });
+  return std::ranges::any_of(fp32_globs_,
+                             [&](const std::string& glob) { return detail::glob_covers(glob, module_path); });
 }
 
 Autocast::Autocast(DType dtype, const AutocastOptions& options) : outer_(context().cast_hook) {
-  require(is_16_bit(dtype) || dtype == float32, "Autocast: the dtype must be float16, bfloat16 or float32, got {}", dtype);
+  require(is_16_bit(dtype) || dtype == float32, "Autocast: the dtype must be float16, bfloat16 or float32, got {}",
+          dtype);
   const auto* outer = dynamic_cast<const TableHook*>(outer_.get());
-  context().cast_hook = std::make_shared<TableHook>(dtype, options.enabled,
-                                                    options.policy.value_or(outer != nullptr ? outer->policy : Policy()));
+  context().cast_hook = std::make_shared<TableHook>(
+      dtype, options.enabled, options.policy.value_or(outer != nullptr ? outer->policy : Policy()));
 }
 
 Autocast::~Autocast() { context().cast_hook = std::move(outer_); }

@@ -26,7 +26,9 @@ class DeviceStruct {
   }
 
   /// One field, given by `offsetof`, as a scalar tensor.
-  Tensor field(std::size_t offset) const { return alias(values_, {}, {}, static_cast<std::int64_t>(offset / sizeof(double))); }
+  Tensor field(std::size_t offset) const {
+    return alias(values_, {}, {}, static_cast<std::int64_t>(offset / sizeof(double)));
+  }
 
   /// This waits for the device.
   Fields read() const {

@@ -21,7 +21,8 @@ std::vector<Tensor> GradScaler::grad(const std::vector<Tensor>& outputs, const s
                             inputs);
 }
 
-std::vector<Tensor> GradScaler::grad(const Tensor& output, const std::vector<Tensor>& inputs, const GradOptions& options) const {
+std::vector<Tensor> GradScaler::grad(const Tensor& output, const std::vector<Tensor>& inputs,
+                                     const GradOptions& options) const {
   return grad(std::vector{output}, inputs, options);
 }
 

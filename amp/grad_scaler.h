@@ -25,8 +25,8 @@ struct GradScalerOptions {
   double max_scale = 0x1p24;
 };
 
-/// Keeps FP16 gradients from underflowing. It seeds a backward pass with its scale and divides that out, in FP32, before
-/// the pass returns, so a scaled gradient is never handed out and there is nothing to unscale or update.
+/// Keeps FP16 gradients from underflowing. It seeds a backward pass with its scale and divides that out, in FP32,
+/// before the pass returns, so a scaled gradient is never handed out and there is nothing to unscale or update.
 ///
 /// Gradients that overflow lower the scale, and come back not finite: optimizers, `assign` and `clip_grad_norm` all
 /// refuse them. A loss that is not finite gives NaN gradients and leaves the scale alone. Copies share their state.
@@ -38,7 +38,8 @@ class GradScaler {
   void backward(const Tensor& loss, const BackwardOptions& options = {}) const;
   std::vector<Tensor> grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
                            const GradOptions& options = {}) const;
-  std::vector<Tensor> grad(const Tensor& output, const std::vector<Tensor>& inputs, const GradOptions& options = {}) const;
+  std::vector<Tensor> grad(const Tensor& output, const std::vector<Tensor>& inputs,
+                           const GradOptions& options = {}) const;
 
   /// 1 if it is not enabled. It waits for the device.
   double loss_scale() const;

@@ -21,13 +21,15 @@ std::vector<Tensor> gathered_on(Device device, std::vector<Tensor> tensors) {
 
 Tensor times(const Tensor& x, const Tensor& factor) { return x * to(cast(factor, widened(x.dtype())), x.device()); }
 
-/// Under create_graph, dividing by the scale is an op on the tape. It holds that pass's own copy of the scale, so a later
-/// change cannot reach it, and that pass's trouble, so that passes through it know whether they can be trusted.
+/// Under create_graph, dividing by the scale is an op on the tape. It holds that pass's own copy of the scale, so a
+/// later change cannot reach it, and that pass's trouble, so that passes through it know whether they can be trusted.
 Tensor recorded_unscale(const Tensor& scaled, const Edge& target, const Tensor& inverse, const Tensor& trouble) {
   const Call call(Op::unscale, {scaled});
   const Tensor gradient = empty(scaled.shape(), widened(scaled.dtype()), scaled.device(), gradient_strides(target));
-  map_into(gradient, kernels::formula::Mul(), gradient.dtype(), std::array{view_of(scaled), view_of(inverse, scaled.shape())});
-  call.record(gradient, keep::nothing, [](const Backward& b) -> Gradients { return {times(b.dy(), b.constant(0))}; }, {inverse});
+  map_into(gradient, kernels::formula::Mul(), gradient.dtype(),
+           std::array{view_of(scaled), view_of(inverse, scaled.shape())});
+  call.record(gradient, keep::nothing, [](const Backward& b) -> Gradients { return {times(b.dy(), b.constant(0))}; },
+              {inverse});
   if (gradient.requires_grad()) gradient.impl().edge.node->trouble = trouble;
   return gradient;
 }
@@ -55,7 +57,8 @@ std::vector<Tensor> Scaler::run(Pass& pass, ScaledRun run) {
   // Choose the scale, and see whether the pass is doomed from the start.
   DeviceStruct<PassState> record(device);
   const Tensor loss_check = finite_check(gathered_on(device, pass.outputs()), device);
-  const Tensor inherited = pass.troubles().empty() ? Tensor() : sum_of_squares(gathered_on(device, pass.troubles()), device);
+  const Tensor inherited =
+      pass.troubles().empty() ? Tensor() : sum_of_squares(gathered_on(device, pass.troubles()), device);
   backend.decide(kernels::BeginPass{state_.on(device), record.on(device), scaled, data_of<double>(loss_check),
                                     data_of<double>(inherited), data_of<double>(run.limit), run.limit_factor});
 

@@ -29,8 +29,9 @@ void apply_config(Classifier& classifier, const Json& config, const std::string&
     fail("{}: it is damaged: {}", file, error.what());
   }
   classifier.has_names = true;
-  require(std::ssize(classifier.classes) == classifier.options.classes, "{}: it names {} classes, but the weights have {}", file,
-          classifier.classes.size(), classifier.options.classes);
+  require(std::ssize(classifier.classes) == classifier.options.classes,
+          "{}: it names {} classes, but the weights have {}", file, classifier.classes.size(),
+          classifier.options.classes);
   require(classifier.image_size > 0 && std::ranges::min(classifier.normalisation.std) > 0,
           "{}: its image_size and std must be above 0", file);
 }
@@ -38,11 +39,14 @@ void apply_config(Classifier& classifier, const Json& config, const std::string&
 }  // namespace
 
 Classifier Classifier::load(const std::string& weights, bool recompute) {
-  require(fs::exists(weights), "{}: there is no such file or folder. --weights takes a run's folder or a safetensors file.", weights);
+  require(fs::exists(weights),
+          "{}: there is no such file or folder. --weights takes a run's folder or a safetensors file.", weights);
   const fs::path file = fs::is_directory(weights) ? fs::path(weights) / RunFolder::weights_name : fs::path(weights);
   const Json config = file.filename() == RunFolder::weights_name ? read_run_config(file.parent_path()) : Json();
   const StateDict state = halfstep::load(file);
-  const auto has = [&](const char* name, std::int64_t rank) { return state.contains(name) && state.at(name).dim() == rank; };
+  const auto has = [&](const char* name, std::int64_t rank) {
+    return state.contains(name) && state.at(name).dim() == rank;
+  };
   require(has("conv1.weight", 4) && has("fc.weight", 2) && state.at("fc.weight").numel() > 0,
           "{}: it is not a ResNet18 with torchvision's names, which has conv1.weight and fc.weight", file.string());
 
@@ -82,7 +86,8 @@ void Classifier::replace_head(std::vector<std::string> new_classes) {
 std::vector<std::int64_t> Classifier::labels_of(const data::ImageSource& source) const {
   if (source.numbered) {
     const std::int64_t highest = std::ranges::max(source.labels);
-    require(highest < options.classes, "{}: it has label {}, but the model's {} classes are 0 to {}. Is it the right data for this model?",
+    require(highest < options.classes,
+            "{}: it has label {}, but the model's {} classes are 0 to {}. Is it the right data for this model?",
             source.name, highest, options.classes, options.classes - 1);
     return source.labels;
   }
@@ -90,7 +95,8 @@ std::vector<std::int64_t> Classifier::labels_of(const data::ImageSource& source)
   std::vector<std::int64_t> renumbered;
   for (const std::string& name : source.classes) {
     const auto found = std::ranges::find(classes, name);
-    require(found != classes.end(), "{}: it has a class '{}', and the model does not. The model's {} classes run from '{}' to '{}'.",
+    require(found != classes.end(),
+            "{}: it has a class '{}', and the model does not. The model's {} classes run from '{}' to '{}'.",
             source.name, name, classes.size(), classes.front(), classes.back());
     renumbered.push_back(found - classes.begin());
   }
@@ -100,8 +106,8 @@ std::vector<std::int64_t> Classifier::labels_of(const data::ImageSource& source)
 }
 
 Json Classifier::config() const {
-  return {{"model", "resnet18"}, {"small_stem", options.small_stem}, {"image_size", image_size.value_or(0)},
-          {"mean", normalisation.mean}, {"std", normalisation.std}, {"classes", classes}};
+  return {{"model", "resnet18"},        {"small_stem", options.small_stem}, {"image_size", image_size.value_or(0)},
+          {"mean", normalisation.mean}, {"std", normalisation.std},         {"classes", classes}};
 }
 
 std::vector<std::string> classes_of(const data::ImageSource& source) {

@@ -18,7 +18,8 @@ Output info(const Flags& flags) {
     output.text += fmt::format("\n\n{}: {}", device, lines[0]);
     for (const std::string& library : libraries) output.text += "\n  " + library;
     for (const DType dtype : {float16, bfloat16}) {
-      output.text += fmt::format("\n  {}: {}", dtype, device.is_native(dtype) ? "native" : "stored in 16 bits, computed through float32");
+      output.text += fmt::format("\n  {}: {}", dtype,
+                                 device.is_native(dtype) ? "native" : "stored in 16 bits, computed through float32");
     }
   }
   if (const std::string reason = kernels::why_no_gpu(); !reason.empty()) {

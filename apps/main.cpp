@@ -16,16 +16,28 @@ CLI::Validator number(const std::string& rule, bool (*holds)(double)) {
   return {[=](const std::string& text) {
             char* end = nullptr;
             const double value = std::strtod(text.c_str(), &end);
-            return *end == '\0' && !text.empty() && std::isfinite(value) && holds(value) ? "" : "must be " + rule + ", got " + text;
+            return *end == '\0' && !text.empty() && std::isfinite(value) && holds(value)
+                       ? ""
+                       : "must be " + rule + ", got " + text;
           },
           ""};
 }
 
-CLI::Validator positive() { return number("a number above 0", [](double x) { return x > 0; }); }
-CLI::Validator not_negative() { return number("a number, 0 or more", [](double x) { return x >= 0; }); }
-CLI::Validator fraction() { return number("from 0 to 1", [](double x) { return x >= 0 && x <= 1; }); }
-CLI::Validator below_one() { return number("at least 0 and below 1", [](double x) { return x >= 0 && x < 1; }); }
-CLI::Validator count() { return number("from 1 to a billion", [](double x) { return x >= 1 && x <= 1e9; }); }
+CLI::Validator positive() {
+  return number("a number above 0", [](double x) { return x > 0; });
+}
+CLI::Validator not_negative() {
+  return number("a number, 0 or more", [](double x) { return x >= 0; });
+}
+CLI::Validator fraction() {
+  return number("from 0 to 1", [](double x) { return x >= 0 && x <= 1; });
+}
+CLI::Validator below_one() {
+  return number("at least 0 and below 1", [](double x) { return x >= 0 && x < 1; });
+}
+CLI::Validator count() {
+  return number("from 1 to a billion", [](double x) { return x >= 1 && x <= 1e9; });
+}
 
 void add_machine(CLI::App& command, Flags& flags) {
   command.option_defaults()->group("Machine");
@@ -39,30 +51,42 @@ void add_precision(CLI::App& command, PrecisionFlags& flags) {
   command.add_option("--precision", flags.name, "auto is BF16 where the device has it, and otherwise FP16")
       ->check(CLI::IsMember({"auto", "fp32", "fp16", "bf16"}))
       ->capture_default_str();
-  command.add_option("--keep-fp32", flags.keep_fp32, "Run the modules that a glob matches in FP32")->allow_extra_args(false);
+  command.add_option("--keep-fp32", flags.keep_fp32, "Run the modules that a glob matches in FP32")
+      ->allow_extra_args(false);
 }
 
 void add_scaling(CLI::App& command, PrecisionFlags& flags) {
-  command.add_option("--loss-scale", flags.loss_scale, "dynamic, none or a fixed number [dynamic in FP16, otherwise none]")
+  command
+      .add_option("--loss-scale", flags.loss_scale, "dynamic, none or a fixed number [dynamic in FP16, otherwise none]")
       ->check((CLI::IsMember({"dynamic", "none"}) | positive()).description(""));
   command.add_option("--init-scale", flags.init_scale, "Where a dynamic scale starts [65536]")->check(positive());
-  command.add_option("--growth-interval", flags.growth_interval, "Clean steps before it doubles [2000]")->check(count());
+  command.add_option("--growth-interval", flags.growth_interval, "Clean steps before it doubles [2000]")
+      ->check(count());
 }
 
 void add_optimizer_name(CLI::App& command, OptimizerFlags& flags) {
   command.option_defaults()->group("Optimizer");
-  command.add_option("--optimizer", flags.name)->check(CLI::IsMember({"sgd", "adamw", "adahessian"}))->capture_default_str();
+  command.add_option("--optimizer", flags.name)
+      ->check(CLI::IsMember({"sgd", "adamw", "adahessian"}))
+      ->capture_default_str();
 }
 
 void add_optimizer(CLI::App& command, Flags& all) {
   OptimizerFlags& flags = all.optimizer;
   add_optimizer_name(command, flags);
-  command.add_option("--lr", flags.lr, "Peak learning rate [0.02, 0.001 or 0.15 by optimizer; a tenth with --weights]")->check(not_negative());
-  command.add_option("--weight-decay", flags.weight_decay, "[0.0005, 0.01 or 0.0033 by optimizer]")->check(not_negative());
+  command.add_option("--lr", flags.lr, "Peak learning rate [0.02, 0.001 or 0.15 by optimizer; a tenth with --weights]")
+      ->check(not_negative());
+  command.add_option("--weight-decay", flags.weight_decay, "[0.0005, 0.01 or 0.0033 by optimizer]")
+      ->check(not_negative());
   command.add_option("--no-decay", flags.no_decay, "Spare the parameters that a glob matches")->allow_extra_args(false);
-  command.add_option("--clip", flags.clip, "Largest gradient norm; 0 is off")->check(not_negative())->capture_default_str();
-  command.add_option("--schedule", all.schedule)->check(CLI::IsMember({"constant", "linear", "cosine", "step"}))->capture_default_str();
-  command.add_option("--warmup", all.warmup, "Steps of rising learning rate [a tenth, at most 500]")->check(not_negative());
+  command.add_option("--clip", flags.clip, "Largest gradient norm; 0 is off")
+      ->check(not_negative())
+      ->capture_default_str();
+  command.add_option("--schedule", all.schedule)
+      ->check(CLI::IsMember({"constant", "linear", "cosine", "step"}))
+      ->capture_default_str();
+  command.add_option("--warmup", all.warmup, "Steps of rising learning rate [a tenth, at most 500]")
+      ->check(not_negative());
   command.add_option("--momentum", flags.momentum, "SGD [0.9]")->check(not_negative());
   command.add_option("--dampening", flags.dampening, "SGD [0]")->check(fraction());
   command.add_flag("--nesterov", flags.nesterov, "SGD");
@@ -70,7 +94,8 @@ void add_optimizer(CLI::App& command, Flags& all) {
   command.add_option("--beta2", flags.beta2, "AdamW, AdaHessian [0.999]")->check(below_one());
   command.add_option("--eps", flags.eps, "AdamW [1e-8], AdaHessian [1e-4]")->check(positive());
   command.add_option("--hessian-power", flags.hessian_power, "AdaHessian [1]")->check(fraction());
-  command.add_option("--block-size", flags.block_size, "AdaHessian: a matrix's elements to a block [1]")->check(count());
+  command.add_option("--block-size", flags.block_size, "AdaHessian: a matrix's elements to a block [1]")
+      ->check(count());
   command.add_option("--probes", flags.probes, "AdaHessian: probes in each backward pass [1]")->check(count());
   command.add_option("--update-every", flags.update_every, "AdaHessian: steps from probe to probe [1]")->check(count());
 }
@@ -87,25 +112,32 @@ void add_training(CLI::App& command, Flags& flags) {
   command.add_option("--seed", flags.seed)->check(not_negative())->capture_default_str();
   command.add_flag("--no-shuffle", flags.no_shuffle, "Keep the data's order");
   command.add_option("--label-smoothing", flags.label_smoothing)->check(fraction())->capture_default_str();
-  command.add_option("--freeze", flags.freeze, "Do not train the parameters that a glob matches")->allow_extra_args(false);
+  command.add_option("--freeze", flags.freeze, "Do not train the parameters that a glob matches")
+      ->allow_extra_args(false);
   command.add_flag("--recompute", flags.recompute, "Checkpoint the blocks: less memory, for a second forward pass");
 }
 
-CLI::App& add_command(CLI::App& parent, const std::string& name, const std::string& help, Command run, Command& chosen) {
+CLI::App& add_command(CLI::App& parent, const std::string& name, const std::string& help, Command run,
+                      Command& chosen) {
   return *parent.add_subcommand(name, help)->callback([run, &chosen] { chosen = run; });
 }
 
 void add_resnet18(CLI::App& app, Flags& flags, Command& chosen) {
   CLI::App& resnet = *app.add_subcommand("resnet18", "Classify images")->require_subcommand(1);
-  CLI::App& train = add_command(resnet, "train", "Train, by default on the embedded Fashion-MNIST sample", resnet18_train, chosen);
+  CLI::App& train =
+      add_command(resnet, "train", "Train, by default on the embedded Fashion-MNIST sample", resnet18_train, chosen);
   CLI::App& eval = add_command(resnet, "eval", "Score a model on labelled images", resnet18_eval, chosen);
-  CLI::App& predict = add_command(resnet, "predict", "Give the likeliest classes of JPEG and PNG files", resnet18_predict, chosen);
+  CLI::App& predict =
+      add_command(resnet, "predict", "Give the likeliest classes of JPEG and PNG files", resnet18_predict, chosen);
   predict.add_option("files", flags.files)->required();
   for (CLI::App* command : {&train, &eval, &predict}) {
     command->option_defaults()->group("Model and data");
-    if (command != &predict) command->add_option("--data", flags.data, "A folder of class folders or of IDX files [the sample]");
-    command->add_option("--weights", flags.weights, "A run's folder or a safetensors file")->required(command != &train);
-    command->add_option("--image-size", flags.image_size, "Side in pixels [the model's, or the data's up to 224]")->check(CLI::Range(1, 16384));
+    if (command != &predict)
+      command->add_option("--data", flags.data, "A folder of class folders or of IDX files [the sample]");
+    command->add_option("--weights", flags.weights, "A run's folder or a safetensors file")
+        ->required(command != &train);
+    command->add_option("--image-size", flags.image_size, "Side in pixels [the model's, or the data's up to 224]")
+        ->check(CLI::Range(1, 16384));
     command->add_option("--batch", flags.batch, "Images at a time [64]")->check(count());
     if (command == &train) command->add_flag("--no-augment", flags.no_augment, "No random shifts and flips");
     add_machine(*command, flags);
@@ -139,7 +171,8 @@ int run(int argc, char** argv) {
   app.require_subcommand(1);
   add_resnet18(app, flags, chosen);
   add_bench(app, flags, chosen);
-  add_machine(add_command(app, "info", "Show the devices, the libraries and the native 16-bit types", info, chosen), flags);
+  add_machine(add_command(app, "info", "Show the devices, the libraries and the native 16-bit types", info, chosen),
+              flags);
   try {
     app.parse(argc, argv);
   } catch (const CLI::ParseError& error) {

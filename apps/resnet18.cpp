@@ -57,9 +57,13 @@ Json score(const Classifier& classifier, const Subset& subset, Device device, st
   return {{"loss", loss.item() / count}, {"accuracy", correct.item() / count}, {"examples", subset.members.size()}};
 }
 
-data::ImageSplits open_data(const Flags& flags) { return data::open_images(flags.data.empty() ? data::sample_name : flags.data); }
+data::ImageSplits open_data(const Flags& flags) {
+  return data::open_images(flags.data.empty() ? data::sample_name : flags.data);
+}
 
-data::ImageSource validation_of(data::ImageSplits splits) { return std::move(splits.validation ? *splits.validation : splits.train); }
+data::ImageSource validation_of(data::ImageSplits splits) {
+  return std::move(splits.validation ? *splits.validation : splits.train);
+}
 
 std::int64_t side_for(const Flags& flags, const Classifier& classifier, const data::ImageSource& source) {
   if (flags.image_size) return *flags.image_size;
@@ -69,15 +73,18 @@ std::int64_t side_for(const Flags& flags, const Classifier& classifier, const da
 
 Classifier classifier_to_train(const Flags& flags, const data::ImageSource& source) {
   std::vector<std::string> classes = classes_of(source);
-  require(classes.size() >= 2, "{}: it has one class, '{}', and training needs two or more. Give the folder that holds the class folders.",
+  require(classes.size() >= 2,
+          "{}: it has one class, '{}', and training needs two or more. Give the folder that holds the class folders.",
           source.name, classes[0]);
   if (flags.weights == "none") {
-    return Classifier::create(std::move(classes), flags.image_size ? *flags.image_size : data::natural_side(source), flags.recompute);
+    return Classifier::create(std::move(classes), flags.image_size ? *flags.image_size : data::natural_side(source),
+                              flags.recompute);
   }
   Classifier classifier = Classifier::load(flags.weights, flags.recompute);
   const bool by_name = classifier.has_names && !source.numbered;
   if (by_name ? classes != classifier.classes : classes.size() != classifier.classes.size()) {
-    say(fmt::format("The data's {} classes are not those of the weights, so the last layer starts afresh.", classes.size()));
+    say(fmt::format("The data's {} classes are not those of the weights, so the last layer starts afresh.",
+                    classes.size()));
     classifier.replace_head(std::move(classes));
   } else if (!classifier.has_names) {
     classifier.classes = std::move(classes);
@@ -94,11 +101,13 @@ class ImageTask final : public Task {
         classifier_(classifier_to_train(flags, splits.train)),
         side_(side_for(flags, classifier_, splits.train)),
         train_(splits.train, classifier_, side_),
-        validation_(splits.validation ? Subset(*splits.validation, classifier_, side_) : hold_out(train_, splits.train.name, flags.seed)) {
+        validation_(splits.validation ? Subset(*splits.validation, classifier_, side_)
+                                      : hold_out(train_, splits.train.name, flags.seed)) {
     classifier_.image_size = side_;
     if (flags.weights == "none") classifier_.normalisation = train_.images.measure(train_.members);
     // IDX sets hold small centred glyphs, such as digits, which a mirror or a long shift would ruin.
-    if (!flags.no_augment) augmentation_ = splits.train.numbered ? data::Augmentation{side_ / 28} : data::Augmentation{side_ / 12, true};
+    if (!flags.no_augment)
+      augmentation_ = splits.train.numbered ? data::Augmentation{side_ / 28} : data::Augmentation{side_ / 12, true};
     classifier_.model->to(device);
   }
 
@@ -112,7 +121,8 @@ class ImageTask final : public Task {
     std::vector<std::int64_t> indices;
     for (const std::int64_t example : examples) indices.push_back(train_.members[example]);
     const Tensor images = to(train_.images.batch(indices, classifier_.normalisation, augmentation_), device_);
-    return cross_entropy((*classifier_.model)(images), train_.labels_at(indices, device_), {.label_smoothing = flags_.label_smoothing});
+    return cross_entropy((*classifier_.model)(images), train_.labels_at(indices, device_),
+                         {.label_smoothing = flags_.label_smoothing});
   }
 
  private:
@@ -136,8 +146,9 @@ OptimizerDefaults optimizer_defaults(const Flags& flags) {
 struct Inference {
   explicit Inference(const Flags& flags)
       : device(choose_device(flags.device)),
-        classifier(flags.weights != "none" ? Classifier::load(flags.weights, false)
-                                           : throw UsageError("--weights must be a run's folder or a safetensors file here, not none")),
+        classifier(flags.weights != "none"
+                       ? Classifier::load(flags.weights, false)
+                       : throw UsageError("--weights must be a run's folder or a safetensors file here, not none")),
         autocast(Precision(flags.precision, device, *classifier.model).autocast()) {
     classifier.model->to(device);
     classifier.model->eval();
@@ -170,7 +181,8 @@ Output resnet18_train(const Flags& flags) {
   manual_seed(flags.seed);
   ImageTask task(flags, device, std::move(splits));
   const bool is_sample = flags.data.empty() || flags.data == data::sample_name;
-  return train(task, device, flags, {"resnet18", "images", default_batch, is_sample ? 2 : 10, optimizer_defaults(flags)});
+  return train(task, device, flags,
+               {"resnet18", "images", default_batch, is_sample ? 2 : 10, optimizer_defaults(flags)});
 }
 
 Output resnet18_eval(const Flags& flags) {
@@ -185,13 +197,16 @@ Output resnet18_predict(const Flags& flags) {
   const Inference run(flags);
   std::vector<std::int64_t> positions(flags.files.size());
   std::iota(positions.begin(), positions.end(), 0);
-  const data::ImageSource source{.name = "", .labels = positions, .read = [&](std::int64_t i) { return data::read_image(flags.files[i]); }};
+  const data::ImageSource source{
+      .name = "", .labels = positions, .read = [&](std::int64_t i) { return data::read_image(flags.files[i]); }};
   const data::ImageSet images(source, side_for(flags, run.classifier, source));
 
   Output output{Json::array(), ""};
   for_each_batch(positions, flags.batch.value_or(default_batch), [&](Examples indices) {
     const Tensor logits = (*run.classifier.model)(to(images.batch(indices, run.classifier.normalisation), run.device));
-    require(all_finite(logits), "{}: the model's output is not finite. If --precision fp32 gives the same, the weights are damaged.", flags.weights);
+    require(all_finite(logits),
+            "{}: the model's output is not finite. If --precision fp32 gives the same, the weights are damaged.",
+            flags.weights);
     const Tensor probabilities = to(softmax(logits, 1), Device::cpu());
     for (std::int64_t row = 0; row < std::ssize(indices); ++row) {
       const std::string& file = flags.files[indices[row]];
@@ -199,7 +214,8 @@ Output resnet18_predict(const Flags& flags) {
       output.json.push_back({{"file", file}, {"top", top}});
       output.text += (output.text.empty() ? "" : "\n") + printable(file);
       for (const Json& entry : top) {
-        output.text += fmt::format("\n  {:5.1f}%  {}", 100 * entry["probability"].get<double>(), printable(entry["label"]));
+        output.text +=
+            fmt::format("\n  {:5.1f}%  {}", 100 * entry["probability"].get<double>(), printable(entry["label"]));
       }
     }
   });

@@ -30,7 +30,8 @@ RunFolder::RunFolder(const std::string& path, const std::string& model) : path_(
     created_ = create(path_);
   }
   created_ = created_ || create(path_);
-  require(fs::is_empty(path_), "{}: the folder is not empty, and is left as it is. Choose another --out.", path_.string());
+  require(fs::is_empty(path_), "{}: the folder is not empty, and is left as it is. Choose another --out.",
+          path_.string());
   metrics_.open(path_ / metrics_name);
   if (!metrics_) fail("{}: cannot be written: {}. Choose another --out.", path_.string(), std::strerror(errno));
 }
@@ -63,8 +64,9 @@ Json read_run_config(const fs::path& folder) {
     Json config = Json::parse(detail::read_file(path));
     if (!config.contains(version_key)) return nullptr;
     const int version = config[version_key].get<int>();
-    require(version <= RunFolder::format_version, "{}: it has format {}, and this halfstep reads up to {}. Use a newer one.",
-            path.string(), version, RunFolder::format_version);
+    require(version <= RunFolder::format_version,
+            "{}: it has format {}, and this halfstep reads up to {}. Use a newer one.", path.string(), version,
+            RunFolder::format_version);
     return config;
   } catch (const Json::exception& error) {
     fail("{}: it is damaged: {}", path.string(), error.what());

@@ -15,7 +15,8 @@ void refuse_if(bool wrong, const std::string& message) {
 
 void require_match(const char* flag, const std::string& glob, const std::vector<std::string>& names) {
   refuse_if(std::ranges::none_of(names, [&](const std::string& name) { return detail::glob_covers(glob, name); }),
-            fmt::format("{} '{}' matches nothing. The names run from '{}' to '{}'.", flag, glob, names.front(), names.back()));
+            fmt::format("{} '{}' matches nothing. The names run from '{}' to '{}'.", flag, glob, names.front(),
+                        names.back()));
 }
 
 DType choose_dtype(const std::string& name, Device device) {
@@ -26,7 +27,8 @@ DType choose_dtype(const std::string& name, Device device) {
 amp::GradScaler make_scaler(const PrecisionFlags& flags, DType dtype) {
   const bool tuned = flags.init_scale || flags.growth_interval;
   const std::string mode = flags.loss_scale.value_or(dtype == float16 || tuned ? "dynamic" : "none");
-  refuse_if(tuned && mode != "dynamic", "--init-scale and --growth-interval are for a dynamic scale, not --loss-scale " + mode);
+  refuse_if(tuned && mode != "dynamic",
+            "--init-scale and --growth-interval are for a dynamic scale, not --loss-scale " + mode);
   if (mode == "none") return amp::GradScaler({.enabled = false});
   if (mode != "dynamic") {
     const double fixed = std::stod(mode);
@@ -46,9 +48,11 @@ void check_belonging(const OptimizerFlags& flags) {
             "--momentum, --dampening and --nesterov are for SGD" + not_this + ", which has --beta1");
   refuse_if(flags.name == "sgd" && (flags.beta1 || flags.beta2 || flags.eps),
             "--beta1, --beta2 and --eps are for AdamW and AdaHessian" + not_this);
-  refuse_if(flags.name != "adahessian" && (flags.hessian_power || flags.block_size || flags.probes || flags.update_every),
-            "--hessian-power, --block-size, --probes and --update-every are for AdaHessian" + not_this);
-  refuse_if(flags.nesterov && (flags.momentum == 0 || flags.dampening > 0), "--nesterov needs a --momentum above 0 and no --dampening");
+  refuse_if(
+      flags.name != "adahessian" && (flags.hessian_power || flags.block_size || flags.probes || flags.update_every),
+      "--hessian-power, --block-size, --probes and --update-every are for AdaHessian" + not_this);
+  refuse_if(flags.nesterov && (flags.momentum == 0 || flags.dampening > 0),
+            "--nesterov needs a --momentum above 0 and no --dampening");
 }
 
 template <class Options>
@@ -60,14 +64,16 @@ Options adam_options(const OptimizerFlags& flags, double lr, double weight_decay
   return options;
 }
 
-std::unique_ptr<optim::Optimizer> construct(const OptimizerFlags& flags, const std::vector<Tensor>& parameters, double lr,
-                                            double weight_decay, const amp::GradScaler& scaler) {
+std::unique_ptr<optim::Optimizer> construct(const OptimizerFlags& flags, const std::vector<Tensor>& parameters,
+                                            double lr, double weight_decay, const amp::GradScaler& scaler) {
   if (flags.name == "sgd") {
-    const optim::SGDOptions options{lr, flags.momentum.value_or(0.9), flags.dampening.value_or(0), weight_decay, flags.nesterov, flags.clip};
+    const optim::SGDOptions options{
+        lr, flags.momentum.value_or(0.9), flags.dampening.value_or(0), weight_decay, flags.nesterov, flags.clip};
     return std::make_unique<optim::SGD>(parameters, options, scaler);
   }
   if (flags.name == "adamw") {
-    return std::make_unique<optim::AdamW>(parameters, adam_options<optim::AdamWOptions>(flags, lr, weight_decay), scaler);
+    return std::make_unique<optim::AdamW>(parameters, adam_options<optim::AdamWOptions>(flags, lr, weight_decay),
+                                          scaler);
   }
   auto options = adam_options<optim::AdaHessianOptions>(flags, lr, weight_decay);
   options.hessian_power = flags.hessian_power.value_or(options.hessian_power);
@@ -96,7 +102,8 @@ Precision::Precision(const PrecisionFlags& flags, Device device, const nn::Modul
     require_match("--keep-fp32", glob, model.module_names());
     policy_.keep_fp32(glob);
   }
-  if (flags.name == "auto") description_ += dtype_ == bfloat16 ? ", which the device has" : ", as the device has no bf16";
+  if (flags.name == "auto")
+    description_ += dtype_ == bfloat16 ? ", which the device has" : ", as the device has no bf16";
   if (!device.is_native(dtype_)) description_ += " (computed through fp32 here: it saves memory, not time)";
 }
 
@@ -109,8 +116,11 @@ std::unique_ptr<optim::Optimizer> make_optimizer(const OptimizerFlags& flags, co
   std::vector<Tensor> decayed;
   std::vector<Tensor> spared;
   for (const auto& [name, parameter] : model.named_parameters()) {
-    const auto covers = [&name = names.emplace_back(name)](const std::string& glob) { return detail::glob_covers(glob, name); };
-    if (parameter.requires_grad()) (std::ranges::any_of(flags.no_decay, covers) ? spared : decayed).push_back(parameter);
+    const auto covers = [&name = names.emplace_back(name)](const std::string& glob) {
+      return detail::glob_covers(glob, name);
+    };
+    if (parameter.requires_grad())
+      (std::ranges::any_of(flags.no_decay, covers) ? spared : decayed).push_back(parameter);
   }
   for (const std::string& glob : flags.no_decay) require_match("--no-decay", glob, names);
   refuse_if(decayed.empty() && spared.empty(), "--freeze leaves nothing to train");

@@ -29,7 +29,8 @@ class Trainer {
         folder_(flags.out, defaults.model_name) {
     optimizer_->set_schedule(make_schedule(flags, steps_));
     say(fmt::format("Training {} on {} in {}.\n{} steps of {} over {} {}, into {}", defaults.model_name, device,
-                    precision_.description(), steps_, flags.optimizer.name, task.training_examples(), unit_, folder_.path().string()));
+                    precision_.description(), steps_, flags.optimizer.name, task.training_examples(), unit_,
+                    folder_.path().string()));
   }
 
   Output run() {
@@ -41,8 +42,9 @@ class Trainer {
       if (is_due(flags_.save_every.value_or(eval_every))) folder_.save(task_.model(), task_.config());
       if (is_due(eval_every)) score = validate(step);
     }
-    const std::string text = fmt::format("{}\n{} steps ({} skipped) in {}. The model is in {}", describe_score(score), steps_,
-                                         skipped_, clock_time(seconds_since(start_)), printable(folder_.path().string()));
+    const std::string text =
+        fmt::format("{}\n{} steps ({} skipped) in {}. The model is in {}", describe_score(score), steps_, skipped_,
+                    clock_time(seconds_since(start_)), printable(folder_.path().string()));
     score.update({{"steps", steps_},
                   {"skipped_steps", skipped_},
                   {"loss_scale", precision_.scaler().loss_scale()},
@@ -96,10 +98,11 @@ class Trainer {
 
   void report(std::int64_t step, const Json& record) const {
     const double left = busy_seconds_ / static_cast<double>(step) * static_cast<double>(steps_ - step);
-    show_progress(fmt::format("step {}/{}  loss {:.3f}  scale {:g}  skipped {}  {:.0f} {}/s  {} left{}", step, steps_,
-                              record["loss"].get<double>(), record["loss_scale"].get<double>(), skipped_, seen_ / busy_seconds_,
-                              unit_, clock_time(left),
-                              record.contains("hessian_trace") ? fmt::format("  trace {:.3g}", record["hessian_trace"].get<double>()) : ""));
+    show_progress(fmt::format(
+        "step {}/{}  loss {:.3f}  scale {:g}  skipped {}  {:.0f} {}/s  {} left{}", step, steps_,
+        record["loss"].get<double>(), record["loss_scale"].get<double>(), skipped_, seen_ / busy_seconds_, unit_,
+        clock_time(left),
+        record.contains("hessian_trace") ? fmt::format("  trace {:.3g}", record["hessian_trace"].get<double>()) : ""));
   }
 
   Json validate(std::int64_t step) {

@@ -47,7 +47,8 @@ class Call {
   template <class Rule>
   Tensor record(Tensor output, unsigned kept, Rule&& derivative, std::initializer_list<Tensor> constants = {}) const {
     if (is_recorded(inputs_)) {
-      detail::record(op_, inputs_, {&output, 1}, kept, std::forward<Rule>(derivative), {constants.begin(), constants.size()});
+      detail::record(op_, inputs_, {&output, 1}, kept, std::forward<Rule>(derivative),
+                     {constants.begin(), constants.size()});
     }
     return output;
   }

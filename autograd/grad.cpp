@@ -41,7 +41,8 @@ void require_one_element(const char* caller, const Tensor& loss) {
 
 Pass plan_backward(const Tensor& loss) {
   require_one_element("backward", loss);
-  require(loss.requires_grad(), "backward: the loss depends on no tensor that requires a gradient. {}", why_off_the_tape);
+  require(loss.requires_grad(), "backward: the loss depends on no tensor that requires a gradient. {}",
+          why_off_the_tape);
   return {"backward", {loss}, std::nullopt};
 }
 
@@ -53,8 +54,8 @@ Pass plan_grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& in
   for (std::size_t i = 0; i < outputs.size(); ++i) {
     const Tensor& output = outputs[i];
     if (seeds.empty() || !seeds[i].defined()) {
-      require(output.numel() == 1, "grad: output {} has shape {}. Reduce it with sum or mean, or give .grad_outputs.", i,
-              output.shape());
+      require(output.numel() == 1, "grad: output {} has shape {}. Reduce it with sum or mean, or give .grad_outputs.",
+              i, output.shape());
     } else {
       require(seeds[i].shape() == output.shape() && seeds[i].device() == output.device(),
               "grad: output {} has shape {} on {}, and its entry in .grad_outputs must too, got {} on {}", i,
@@ -72,9 +73,10 @@ Pass plan_grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& in
             "grad: input {}, of shape {}, does not require a gradient. Call set_requires_grad(true) on it before the "
             "forward pass.",
             i, inputs[i].shape());
-    require(options.allow_unused || pass.reaches(i),
-            "grad: the output does not depend on input {}, of shape {}. Pass {{.allow_unused = true}} to get zeros for it.",
-            i, inputs[i].shape());
+    require(
+        options.allow_unused || pass.reaches(i),
+        "grad: the output does not depend on input {}, of shape {}. Pass {{.allow_unused = true}} to get zeros for it.",
+        i, inputs[i].shape());
   }
   return pass;
 }
@@ -112,7 +114,8 @@ std::vector<Tensor> with_zeros_where_reached(const Pass& pass, std::vector<Tenso
   for (std::size_t i = 0; i < gradients.size(); ++i) {
     if (gradients[i].defined() || !pass.reaches(i)) continue;
     const Node::Output& leaf = pass.targets()[i].node->outputs[0];
-    gradients[i] = zeros_with_strides(leaf.shape, widened(leaf.dtype), leaf.device, gradient_strides(pass.targets()[i]));
+    gradients[i] =
+        zeros_with_strides(leaf.shape, widened(leaf.dtype), leaf.device, gradient_strides(pass.targets()[i]));
   }
   return gradients;
 }

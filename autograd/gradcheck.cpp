@@ -44,7 +44,8 @@ Tensor probe(const Function& function, const std::vector<Tensor>& inputs, int de
 
 void check_order(const Function& function, const std::vector<Tensor>& inputs, int order,
                  const GradcheckOptions& options) {
-  const std::vector<Tensor> gradients = grad(probe(function, inputs, order - 1), tracked(inputs), {.allow_unused = true});
+  const std::vector<Tensor> gradients =
+      grad(probe(function, inputs, order - 1), tracked(inputs), {.allow_unused = true});
   auto gradient = gradients.begin();
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i].requires_grad()) continue;

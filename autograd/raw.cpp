@@ -20,7 +20,9 @@ Tensor weighted_squares(std::span<const Tensor> tensors, Device device, double f
 
 }  // namespace
 
-kernels::View view_of(const Tensor& tensor) { return {tensor.data(), tensor.dtype(), tensor.shape(), tensor.strides()}; }
+kernels::View view_of(const Tensor& tensor) {
+  return {tensor.data(), tensor.dtype(), tensor.shape(), tensor.strides()};
+}
 
 kernels::View view_of(const Tensor& tensor, const Shape& shape) {
   return {tensor.data(), tensor.dtype(), shape, broadcast_strides(tensor.shape(), tensor.strides(), shape)};
@@ -49,7 +51,8 @@ Shape dense_strides(const Tensor& tensor) {
   return strides_in_order(tensor.shape(), memory_order(tensor.shape(), tensor.strides()));
 }
 
-void map_into(const Tensor& out, const kernels::formula::Any& formula, DType compute, std::span<const kernels::View> in) {
+void map_into(const Tensor& out, const kernels::formula::Any& formula, DType compute,
+              std::span<const kernels::View> in) {
   if (out.numel() > 0) backend_of(out).map(formula, compute, view_of(out), in);
 }
 
@@ -75,7 +78,8 @@ Tensor copy_of(const Tensor& source, DType dtype, const std::optional<Shape>& st
 
 Tensor copy_to_device(const Tensor& source, Device device) {
   if (source.device() == device) return copy_of(source, source.dtype());
-  if (!source.device().is_cpu() && !device.is_cpu()) return copy_to_device(copy_to_device(source, Device::cpu()), device);
+  if (!source.device().is_cpu() && !device.is_cpu())
+    return copy_to_device(copy_to_device(source, Device::cpu()), device);
   const Tensor dense = is_dense(source.shape(), source.strides()) ? source : copy_of(source, source.dtype());
   Tensor copy = empty(dense.shape(), dense.dtype(), device, dense_strides(dense));
   const std::size_t bytes = copy.impl().storage->bytes();

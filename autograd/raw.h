@@ -30,7 +30,8 @@ bool has_strides(const Tensor& tensor, const Shape& strides);
 /// Gapless strides in the order that the tensor's dimensions have in memory.
 Shape dense_strides(const Tensor& tensor);
 
-void map_into(const Tensor& out, const kernels::formula::Any& formula, DType compute, std::span<const kernels::View> in);
+void map_into(const Tensor& out, const kernels::formula::Any& formula, DType compute,
+              std::span<const kernels::View> in);
 void fill(const Tensor& out, double value);
 
 /// Converts and broadcasts `source`, which is on the same device.

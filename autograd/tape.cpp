@@ -98,8 +98,8 @@ bool is_recorded(std::span<const Tensor> inputs) {
          std::ranges::any_of(inputs, [](const Tensor& input) { return input.defined() && input.requires_grad(); });
 }
 
-void record(Op op, std::span<const Tensor> inputs, std::span<const Tensor> outputs, unsigned kept, Derivative derivative,
-            std::span<const Tensor> constants) {
+void record(Op op, std::span<const Tensor> inputs, std::span<const Tensor> outputs, unsigned kept,
+            Derivative derivative, std::span<const Tensor> constants) {
   const auto node = std::make_shared<Node>(op, outputs);
   node->derivative = std::move(derivative);
   node->inputs.reserve(inputs.size());

@@ -119,8 +119,8 @@ struct Node {
 bool is_recorded(std::span<const Tensor> inputs);
 
 /// Puts fresh `outputs` on the tape. The derivative must capture no tensor; it gets them from `Backward`.
-void record(Op op, std::span<const Tensor> inputs, std::span<const Tensor> outputs, unsigned kept, Derivative derivative,
-            std::span<const Tensor> constants = {});
+void record(Op op, std::span<const Tensor> inputs, std::span<const Tensor> outputs, unsigned kept,
+            Derivative derivative, std::span<const Tensor> constants = {});
 
 /// Adds to a leaf's gradient. It may keep `gradient`, which must be in the leaf's layout and have no other user.
 void accumulate_grad(Node& leaf, const Tensor& gradient);

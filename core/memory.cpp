@@ -33,9 +33,10 @@ class Allocator {
       block = reserve(size);
     }
     if (block == nullptr) {
-      fail("out of memory on {}: {} more are needed, with {} in use of {}. Use a smaller batch (--batch, with "
-           "--accumulate), a 16-bit precision, or checkpointing (--recompute).",
-           device_, mebibytes(bytes), mebibytes(stats_.live_bytes), mebibytes(limit()));
+      fail(
+          "out of memory on {}: {} more are needed, with {} in use of {}. Use a smaller batch (--batch, with "
+          "--accumulate), a 16-bit precision, or checkpointing (--recompute).",
+          device_, mebibytes(bytes), mebibytes(stats_.live_bytes), mebibytes(limit()));
     }
     stats_.live_bytes += bytes;
     stats_.peak_bytes = std::max(stats_.peak_bytes, stats_.live_bytes);

@@ -31,8 +31,9 @@ struct Entry {
 
 Shape read_counts(const std::string& name, const Json& fields, const char* key) {
   const auto is_count = [](const Json& value) { return value.is_number_unsigned() && value < (1ULL << 62); };
-  require(fields.contains(key) && fields[key].is_array() && std::all_of(fields[key].begin(), fields[key].end(), is_count),
-          "tensor '{}' has no list of whole numbers for its {}", name, key);
+  require(
+      fields.contains(key) && fields[key].is_array() && std::all_of(fields[key].begin(), fields[key].end(), is_count),
+      "tensor '{}' has no list of whole numbers for its {}", name, key);
   return fields[key].get<std::vector<std::int64_t>>();
 }
 

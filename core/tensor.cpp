@@ -52,8 +52,9 @@ Tensor from_values(std::span<const T> values, const Shape& shape, const TensorOp
 }  // namespace
 
 void Tensor::fail_undefined() {
-  fail("this tensor is undefined: it was never given a value, or it is the grad() of a tensor that has no gradient. "
-       "Test it with defined().");
+  fail(
+      "this tensor is undefined: it was never given a value, or it is the grad() of a tensor that has no gradient. "
+      "Test it with defined().");
 }
 
 std::int64_t Tensor::size(std::int64_t dim) const { return shape()[detail::wrap_dim("size", dim, shape())]; }

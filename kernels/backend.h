@@ -52,8 +52,8 @@ class Backend : public detail::Driver {
   virtual void run(const Job& job) = 0;
   virtual void decide(const Decision& decision) = 0;
 
-  /// out (B, M, N) = a (B, M, K) b (B, K, N), plus what `out` holds if `accumulate`. `out` is row-major, and each matrix
-  /// of `a` and `b` is dense, by rows or by columns. Only in FP32 may there be gaps between the matrices.
+  /// out (B, M, N) = a (B, M, K) b (B, K, N), plus what `out` holds if `accumulate`. `out` is row-major, and each
+  /// matrix of `a` and `b` is dense, by rows or by columns. Only in FP32 may there be gaps between the matrices.
   virtual void matmul(const View& out, const View& a, const View& b, bool accumulate) = 0;
 
   /// `packed`, unless null, is where the back end may keep its own form of `w` for later calls with the same values.

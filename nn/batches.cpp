@@ -12,7 +12,8 @@ Batches::Batches(Tensor inputs, Tensor targets, const BatchOptions& options)
     : inputs_(std::move(inputs)), targets_(std::move(targets)), options_(options) {
   require(options.size > 0, "batches: .size must be above 0, got {}", options.size);
   require(inputs_.dim() > 0 && targets_.dim() > 0 && inputs_.size(0) == targets_.size(0),
-          "batches: inputs and targets must have the same first size, got {} and {}", inputs_.shape(), targets_.shape());
+          "batches: inputs and targets must have the same first size, got {} and {}", inputs_.shape(),
+          targets_.shape());
   if (options.shuffle) order_ = randperm(inputs_.size(0), {.device = inputs_.device()});
 }
 
@@ -23,7 +24,9 @@ std::int64_t Batches::size() const {
 
 std::pair<Tensor, Tensor> Batches::operator[](std::int64_t index) const {
   require(index >= 0 && index < size(), "batches: there are {}, so there is no batch {}", size(), index);
-  const auto rows_of = [&](const Tensor& all) { return slice(all, 0, index * options_.size, (index + 1) * options_.size); };
+  const auto rows_of = [&](const Tensor& all) {
+    return slice(all, 0, index * options_.size, (index + 1) * options_.size);
+  };
   const auto batch_of = [&](const Tensor& all) {
     const Tensor batch = order_.defined() ? index_select(all, 0, to(rows_of(order_), all.device())) : rows_of(all);
     return to(batch, options_.device.value_or(all.device()));

@@ -26,9 +26,10 @@ Tensor initial_matrix(std::int64_t inputs, std::int64_t outputs) {
 
 Tensor initial_filter(std::int64_t inputs, std::int64_t outputs, Size2d kernel, std::int64_t groups) {
   require(inputs > 0 && outputs > 0 && kernel.height > 0 && kernel.width > 0,
-          "Conv2d: its sizes must be above 0, got {} and {} channels and a kernel of {} by {}", inputs, outputs, kernel.height, kernel.width);
-  require(groups > 0 && inputs % groups == 0 && outputs % groups == 0, "Conv2d: {} groups do not divide both {} and {} channels",
-          groups, inputs, outputs);
+          "Conv2d: its sizes must be above 0, got {} and {} channels and a kernel of {} by {}", inputs, outputs,
+          kernel.height, kernel.width);
+  require(groups > 0 && inputs % groups == 0 && outputs % groups == 0,
+          "Conv2d: {} groups do not divide both {} and {} channels", groups, inputs, outputs);
   const Shape shape = {outputs, inputs / groups, kernel.height, kernel.width};
   return detail::channels_last(uniform(shape, shape.numel() / outputs));
 }
@@ -70,7 +71,9 @@ Embedding::Embedding(std::int64_t count, std::int64_t width) : weight(add_parame
 
 Tensor Embedding::forward(const Tensor& ids) const { return embedding(ids, weight); }
 
-Dropout::Dropout(double p) : p_(p) { require(p >= 0 && p <= 1, "Dropout: the probability must be from 0 to 1, got {}", p); }
+Dropout::Dropout(double p) : p_(p) {
+  require(p >= 0 && p <= 1, "Dropout: the probability must be from 0 to 1, got {}", p);
+}
 
 Tensor Dropout::forward(const Tensor& x) const { return dropout(x, p_, is_training()); }
 

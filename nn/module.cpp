@@ -34,7 +34,8 @@ void check_name(const ModuleTree& tree, const std::string& name) {
     return std::ranges::any_of(list, [&](const auto& entry) { return entry.first == name; });
   };
   require(!name.empty(), "Module: a parameter, buffer or module needs a name");
-  require(!has_it(tree.parameters) && !has_it(tree.buffers) && !has_it(tree.children), "Module: the name '{}' is already taken", name);
+  require(!has_it(tree.parameters) && !has_it(tree.buffers) && !has_it(tree.children),
+          "Module: the name '{}' is already taken", name);
 }
 
 std::optional<std::string> path_within(const ModuleTree& tree, const ModuleTree* wanted) {
@@ -54,10 +55,11 @@ std::string path_from(const ModuleScope& caller, const ModuleTree& callee) {
     if (const auto path = path_within(*scope->module, &callee)) return join_names(scope->path, *path);
   }
   for (const auto& [name, parameter] : collect(callee, &ModuleTree::parameters)) {
-    require(!parameter.requires_grad(),
-            "Module: {} calls a layer that it never added, so that layer's '{}', of shape {}, would be neither trained nor "
-            "saved. Call add(\"name\", layer) in the constructor, or freeze() the layer.",
-            caller.path.empty() ? "the model" : "'" + caller.path + "'", name, parameter.shape());
+    require(
+        !parameter.requires_grad(),
+        "Module: {} calls a layer that it never added, so that layer's '{}', of shape {}, would be neither trained nor "
+        "saved. Call add(\"name\", layer) in the constructor, or freeze() the layer.",
+        caller.path.empty() ? "the model" : "'" + caller.path + "'", name, parameter.shape());
   }
   return caller.path;
 }
@@ -74,7 +76,8 @@ void Module::add(const std::string& name, Module& module) {
 
 Tensor Module::add_parameter(const std::string& name, const Tensor& parameter) {
   check_name(*tree_, name);
-  require(parameter.defined(), "Module: parameter '{}' is an undefined tensor. Give it a value before adding it.", name);
+  require(parameter.defined(), "Module: parameter '{}' is an undefined tensor. Give it a value before adding it.",
+          name);
   return tree_->parameters.emplace_back(name, parameter.set_requires_grad()).second;
 }
 
@@ -113,8 +116,8 @@ void Module::freeze(const std::string& glob) {
   const NamedTensors all = collect(*tree_, &ModuleTree::parameters);
   const auto matches = [&](const auto& entry) { return glob_covers(glob, entry.first); };
   if (!all.empty()) {
-    require(std::ranges::any_of(all, matches), "freeze: '{}' matches no parameter. Their names run from '{}' to '{}'.", glob,
-            all.front().first, all.back().first);
+    require(std::ranges::any_of(all, matches), "freeze: '{}' matches no parameter. Their names run from '{}' to '{}'.",
+            glob, all.front().first, all.back().first);
   }
   for_each_module(*tree_, [&](const std::string& path, ModuleTree& module) {
     for (const auto& [name, parameter] : module.parameters) {
@@ -126,7 +129,8 @@ void Module::freeze(const std::string& glob) {
 }
 
 Module::Scope::Scope(const Module& module) : caller_(context().scope) {
-  context().scope = std::make_shared<ModuleScope>(ModuleScope{module.tree_, caller_ ? path_from(*caller_, *module.tree_) : "", caller_});
+  context().scope = std::make_shared<ModuleScope>(
+      ModuleScope{module.tree_, caller_ ? path_from(*caller_, *module.tree_) : "", caller_});
 }
 
 Module::Scope::~Scope() { context().scope = std::move(caller_); }

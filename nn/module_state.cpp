@@ -38,7 +38,8 @@ void convert(ModuleTree& tree, std::optional<Device> device, std::optional<DType
     const Tensor data = cast(to(tensor, device.value_or(tensor.device())), new_dtype);
     if (data.is(tensor) || !seen.insert(&tensor.impl()).second) return;
     const Tensor gradient = tensor.grad();
-    moves.push_back({tensor, data, gradient.defined() ? cast(to(gradient, data.device()), widened(new_dtype)) : gradient});
+    moves.push_back(
+        {tensor, data, gradient.defined() ? cast(to(gradient, data.device()), widened(new_dtype)) : gradient});
   };
   for_each_module(tree, [&](const std::string& /*path*/, const ModuleTree& module) {
     for (const auto& [name, tensor] : module.parameters) plan(tensor, module.stays_wide);
@@ -91,15 +92,17 @@ bool ema_update(Module& teacher, const Module& student, double decay) {
   for (const auto named : {&Module::named_parameters, &Module::named_buffers}) {
     const NamedTensors olds = (teacher.*named)();
     const NamedTensors news = (student.*named)();
-    require(olds.size() == news.size(), "ema_update: the models must be alike, got {} tensors and {}", olds.size(), news.size());
+    require(olds.size() == news.size(), "ema_update: the models must be alike, got {} tensors and {}", olds.size(),
+            news.size());
     for (std::size_t i = 0; i < olds.size(); ++i) {
       const auto& [name, old] = olds[i];
       require(name == news[i].first && old.shape() == news[i].second.shape(),
-              "ema_update: the models must be alike, got {} of shape {} and {} of shape {}", name, old.shape(), news[i].first,
-              news[i].second.shape());
+              "ema_update: the models must be alike, got {} of shape {} and {} of shape {}", name, old.shape(),
+              news[i].first, news[i].second.shape());
       const Tensor fresh = to(news[i].second, old.device());
       tensors.push_back(old);
-      values.push_back(is_floating(old.dtype()) ? old + (1 - decay) * (cast(fresh, widened(old.dtype())) - old) : fresh);
+      values.push_back(is_floating(old.dtype()) ? old + (1 - decay) * (cast(fresh, widened(old.dtype())) - old)
+                                                : fresh);
     }
   }
   return all_finite(values) && assign(tensors, values);

@@ -47,10 +47,11 @@ void backward(const Tensor& loss, const std::vector<std::reference_wrapper<Optim
   const OptimizerCore& first = optimizers[0].get().core();
   require_one_element("backward", loss);
   require(std::isfinite(options.weight), "backward: .weight must be finite, got {}", options.weight);
-  require(loss.requires_grad(),
-          "{}: none of its {} parameters can get a gradient from this loss. Did the forward pass run under NoGrad, or are "
-          "they all frozen?",
-          first.options.name, first.slots.size());
+  require(
+      loss.requires_grad(),
+      "{}: none of its {} parameters can get a gradient from this loss. Did the forward pass run under NoGrad, or are "
+      "they all frozen?",
+      first.options.name, first.slots.size());
   const ContextGuard plain({.recording = false});
 
   Targets targets;
@@ -69,17 +70,17 @@ void backward(const Tensor& loss, const std::vector<std::reference_wrapper<Optim
   Scaler& scaler = first.scaler.impl();
   const bool scaled = scaler.enabled() && (first.always_scales || pass.holds_fp16());
   std::vector<Tensor> gradients = scaler.run(pass, {.weight = options.weight,
-                                                          .scaled = scaled,
-                                                          .create_graph = !probing.empty(),
-                                                          .retain_graph = options.retain_graph || !probing.empty(),
-                                                          .limit = lowest_probe_scale,
-                                                          .limit_factor = Curvature::widest_scale_ratio});
+                                                    .scaled = scaled,
+                                                    .create_graph = !probing.empty(),
+                                                    .retain_graph = options.retain_graph || !probing.empty(),
+                                                    .limit = lowest_probe_scale,
+                                                    .limit_factor = Curvature::widest_scale_ratio});
 
   std::unordered_map<const Optimizer*, std::vector<Tensor>> estimates;
   for (const Optimizer* optimizer : probing) {
     const OptimizerCore& core = optimizer->core();
-    estimates[optimizer] = core.curvature->estimate(core.slots, targets.share_of(core, gradients), optimizer->steps(), scaled,
-                                                    options.retain_graph || optimizer != probing.back());
+    estimates[optimizer] = core.curvature->estimate(core.slots, targets.share_of(core, gradients), optimizer->steps(),
+                                                    scaled, options.retain_graph || optimizer != probing.back());
   }
   if (!options.retain_graph) pass.free_graph();
 

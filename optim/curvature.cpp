@@ -66,12 +66,14 @@ std::vector<Tensor> Curvature::estimate(const std::vector<Slot>& slots, const st
   }
   for (std::size_t i = 0; i < slots.size(); ++i) {
     const Tensor& g = gradients[i];
-    if (g.defined() && !means[i].defined()) means[i] = zeros_with_strides(g.shape(), g.dtype(), g.device(), g.strides());
+    if (g.defined() && !means[i].defined())
+      means[i] = zeros_with_strides(g.shape(), g.dtype(), g.device(), g.strides());
   }
   return means;
 }
 
-void Curvature::accumulate(std::vector<Slot>& slots, const std::vector<Tensor>& gradients, const std::vector<Tensor>& estimates) {
+void Curvature::accumulate(std::vector<Slot>& slots, const std::vector<Tensor>& gradients,
+                           const std::vector<Tensor>& estimates) {
   for (std::size_t i = 0; i < slots.size(); ++i) {
     Slot& slot = slots[i];
     if (!gradients[i].defined()) continue;
@@ -93,7 +95,8 @@ Tensor Curvature::check(const std::vector<Slot>& slots, Device device) {
             "AdaHessian: the gradient of a parameter of shape {} came from another backward pass, which measured no "
             "curvature. Call zero_grad(), then optimizer.backward(loss) or hs::optim::backward(loss, {{...}}).",
             parameter.shape());
-    require(!slot.curvature.defined() || (slot.curvature.device() == device && slot.curvature.dtype() == parameter.grad().dtype()),
+    require(!slot.curvature.defined() ||
+                (slot.curvature.device() == device && slot.curvature.dtype() == parameter.grad().dtype()),
             "AdaHessian: the model was moved between backward and step. Call zero_grad(), then backward again.");
     estimates.push_back(slot.curvature);
   }

@@ -36,7 +36,8 @@ class Curvature {
                                bool scaled, bool retain_graph) const;
 
   /// Notes a pass whose `gradients` are about to be delivered. `estimates` is empty if no probe was due.
-  static void accumulate(std::vector<Slot>& slots, const std::vector<Tensor>& gradients, const std::vector<Tensor>& estimates);
+  static void accumulate(std::vector<Slot>& slots, const std::vector<Tensor>& gradients,
+                         const std::vector<Tensor>& estimates);
 
   /// Throws if some gradient came from another pass. Otherwise it returns the `finite_check` of the estimates.
   static Tensor check(const std::vector<Slot>& slots, Device device);

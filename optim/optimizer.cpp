@@ -14,7 +14,10 @@ namespace halfstep {
 namespace detail {
 
 OptimizerCore::OptimizerCore(optim::OptimizerOptions options, const std::optional<amp::GradScaler>& given)
-    : options(std::move(options)), scaler(given ? *given : amp::GradScaler()), always_scales(given), pass_scaler(scaler) {
+    : options(std::move(options)),
+      scaler(given ? *given : amp::GradScaler()),
+      always_scales(given),
+      pass_scaler(scaler) {
   scaler.impl().attach();
 }
 
@@ -23,8 +26,9 @@ Tensor Slot::state_tensor(const std::string& name, const Shape& shape, DType dty
   const auto found = state.find(name);
   if (found == state.end()) return state[name] = zeros_with_strides(shape, dtype, parameter.device(), strides);
   Tensor& tensor = found->second;
-  require(tensor.shape() == shape, "step: the optimizer's state '{}' has shape {}, not {}. Was it saved with other options?",
-          name, tensor.shape(), shape);
+  require(tensor.shape() == shape,
+          "step: the optimizer's state '{}' has shape {}, not {}. Was it saved with other options?", name,
+          tensor.shape(), shape);
   return tensor = with_strides(cast(to(tensor, parameter.device()), dtype), strides);
 }
 
@@ -47,7 +51,8 @@ constexpr double most_skips_in_a_row = 50;
 
 std::string likely_cause(const kernels::StepState& step) {
   if (step.trouble == kernels::trouble::forward) {
-    return "The loss is not finite, which no loss scale can mend. Look for NaN in the data, lower the learning rate or, "
+    return "The loss is not finite, which no loss scale can mend. Look for NaN in the data, lower the learning rate "
+           "or, "
            "if activations outgrow FP16, use BF16 or keep that module in FP32.";
   }
   if (std::isfinite(step.grad_norm)) {
@@ -73,10 +78,11 @@ std::vector<Update> collect_updates(OptimizerCore& core, double lr) {
             "{}: its parameters must be on one device, got {} and {}. Move the model with to().", core.options.name,
             updates[0].gradient.device(), gradient.device());
   }
-  require(!updates.empty(),
-          "{}: none of its {} parameters has a gradient. Did the forward pass run under NoGrad, is the loss from another "
-          "model, or was backward not called since the last step?",
-          core.options.name, core.slots.size());
+  require(
+      !updates.empty(),
+      "{}: none of its {} parameters has a gradient. Did the forward pass run under NoGrad, is the loss from another "
+      "model, or was backward not called since the last step?",
+      core.options.name, core.slots.size());
   return updates;
 }
 
@@ -93,7 +99,8 @@ Optimizer::Optimizer(const std::vector<Tensor>& parameters, const OptimizerOptio
                      const std::optional<amp::GradScaler>& scaler)
     : core_(std::make_unique<OptimizerCore>(options, scaler)) {
   require_not_negative(options.name, "max_grad_norm", options.max_grad_norm);
-  require(!parameters.empty(), "{}: it was given no parameters. Did the module's constructor add its layers?", options.name);
+  require(!parameters.empty(), "{}: it was given no parameters. Did the module's constructor add its layers?",
+          options.name);
   set_lr(options.lr);
   add_group(parameters);
 }
@@ -121,7 +128,9 @@ void Optimizer::add_group(const std::vector<Tensor>& parameters, const GroupOpti
   for (const Tensor& parameter : parameters) core_->slots.push_back({parameter, options.lr_factor, weight_decay});
 }
 
-void Optimizer::backward(const Tensor& loss, const BackwardOptions& options) { optim::backward(loss, {*this}, options); }
+void Optimizer::backward(const Tensor& loss, const BackwardOptions& options) {
+  optim::backward(loss, {*this}, options);
+}
 
 StepResult Optimizer::step() {
   const ContextGuard plain({.recording = false});
@@ -149,7 +158,8 @@ StepResult Optimizer::step() {
   zero_grad();
 
   // A GPU is asked about the step before this one, so that the host does not wait.
-  const std::shared_ptr<Verdict> previous = std::exchange(core.latest, std::make_shared<Verdict>(core.step.read_later()));
+  const std::shared_ptr<Verdict> previous =
+      std::exchange(core.latest, std::make_shared<Verdict>(core.step.read_later()));
   const kernels::StepState& known = (device.is_cpu() ? core.latest : previous)->get();
   if (known.skips_in_a_row >= most_skips_in_a_row) {
     fail("{}: {} steps in a row were skipped, and the weights are as they were before them. {}", core.options.name,
@@ -196,10 +206,12 @@ Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm) {
   for (const Tensor& parameter : parameters) {
     if (!parameter.grad().defined()) continue;
     gradients.push_back(parameter.grad());
-    require(parameter.device() == gradients[0].device(), "clip_grad_norm: the parameters must be on one device, got {} and {}",
-            gradients[0].device(), parameter.device());
+    require(parameter.device() == gradients[0].device(),
+            "clip_grad_norm: the parameters must be on one device, got {} and {}", gradients[0].device(),
+            parameter.device());
   }
-  require(!gradients.empty(), "clip_grad_norm: none of the {} parameters has a gradient. Call it between backward and step.",
+  require(!gradients.empty(),
+          "clip_grad_norm: none of the {} parameters has a gradient. Call it between backward and step.",
           parameters.size());
   Tensor norm = sqrt(sum_of_squares(gradients, gradients[0].device()));
   const Tensor factor = where(logical_and(isfinite(norm), norm > max_norm), max_norm / norm, 1);

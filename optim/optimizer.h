@@ -84,7 +84,8 @@ class Optimizer {
   void backward(const Tensor& loss, const BackwardOptions& options = {});
 
   /// Updates the parameters that have gradients, and consumes those. If any is not finite the step is skipped whole:
-  /// weights, state, step count and schedule stay as they were. After 50 skips in a row it throws, with the likely cause.
+  /// weights, state, step count and schedule stay as they were. After 50 skips in a row it throws, with the likely
+  /// cause.
   StepResult step();
 
   /// Drops gradients without a step.

@@ -26,7 +26,8 @@ kernels::Parameter describe(const Update& update) {
 
 /// `complete` adds a parameter's state to its description. All of that is allocated before any weight is written.
 template <class Complete>
-void run_fused(OptimizerCore& core, const kernels::UpdateRule& rule, const std::vector<Update>& updates, const Complete& complete) {
+void run_fused(OptimizerCore& core, const kernels::UpdateRule& rule, const std::vector<Update>& updates,
+               const Complete& complete) {
   std::vector<kernels::Parameter> parameters;
   parameters.reserve(updates.size());
   for (const Update& update : updates) complete(update, parameters.emplace_back(describe(update)));
@@ -49,14 +50,15 @@ void set_blocks(kernels::Parameter& described, const Tensor& parameter, std::int
   described.block_length = shape.size() == 2 ? block_size : parameter.numel() / (shape[0] * shape[1]);
   if (described.block_length == 1 || has_strides(parameter, contiguous_strides(shape))) return;
   require(shape.size() > 2 && has_strides(parameter, channels_last_strides(shape)),
-          "AdaHessian: a parameter of shape {} has strides {}, in which its blocks are scattered. Make it contiguous.", shape,
-          parameter.strides());
+          "AdaHessian: a parameter of shape {} has strides {}, in which its blocks are scattered. Make it contiguous.",
+          shape, parameter.strides());
   described.block_stride = shape[1];
 }
 
 const Slot& slot_of(const OptimizerCore& core, const Tensor& parameter) {
   const auto found = std::ranges::find_if(core.slots, [&](const Slot& slot) { return slot.parameter.is(parameter); });
-  require(found != core.slots.end(), "AdaHessian: this tensor, of shape {}, is not one of its parameters", parameter.shape());
+  require(found != core.slots.end(), "AdaHessian: this tensor, of shape {}, is not one of its parameters",
+          parameter.shape());
   return *found;
 }
 
@@ -65,11 +67,13 @@ double trace_of(const Slot& slot) { return slot.state.contains("trace") ? slot.s
 }  // namespace
 
 SGD::SGD(const std::vector<Tensor>& parameters, const SGDOptions& options, const std::optional<amp::GradScaler>& scaler)
-    : Optimizer(parameters, {"SGD", options.lr, options.weight_decay, options.max_grad_norm}, scaler), options_(options) {
+    : Optimizer(parameters, {"SGD", options.lr, options.weight_decay, options.max_grad_norm}, scaler),
+      options_(options) {
   require_not_negative("SGD", "momentum", options.momentum);
   require_fraction("SGD", "dampening", options.dampening);
   require(!options.nesterov || (options.momentum > 0 && options.dampening == 0),
-          "SGD: .nesterov needs a .momentum above 0 and no .dampening, got {} and {}", options.momentum, options.dampening);
+          "SGD: .nesterov needs a .momentum above 0 and no .dampening, got {} and {}", options.momentum,
+          options.dampening);
   core().is_fused = true;
 }
 
@@ -80,8 +84,10 @@ void SGD::update(const std::vector<Update>& updates) {
             });
 }
 
-AdamW::AdamW(const std::vector<Tensor>& parameters, const AdamWOptions& options, const std::optional<amp::GradScaler>& scaler)
-    : Optimizer(parameters, {"AdamW", options.lr, options.weight_decay, options.max_grad_norm}, scaler), options_(options) {
+AdamW::AdamW(const std::vector<Tensor>& parameters, const AdamWOptions& options,
+             const std::optional<amp::GradScaler>& scaler)
+    : Optimizer(parameters, {"AdamW", options.lr, options.weight_decay, options.max_grad_norm}, scaler),
+      options_(options) {
   check_adam_options("AdamW", options);
   core().is_fused = true;
 }
@@ -96,7 +102,8 @@ void AdamW::update(const std::vector<Update>& updates) {
 
 AdaHessian::AdaHessian(const std::vector<Tensor>& parameters, const AdaHessianOptions& options,
                        const std::optional<amp::GradScaler>& scaler)
-    : Optimizer(parameters, {"AdaHessian", options.lr, options.weight_decay, options.max_grad_norm}, scaler), options_(options) {
+    : Optimizer(parameters, {"AdaHessian", options.lr, options.weight_decay, options.max_grad_norm}, scaler),
+      options_(options) {
   check_adam_options("AdaHessian", options);
   require_fraction("AdaHessian", "hessian_power", options.hessian_power);
   require_positive("AdaHessian", "block_size", static_cast<double>(options.block_size));
@@ -120,7 +127,8 @@ void AdaHessian::update(const std::vector<Update>& updates) {
             });
   const Tensor applied = core().step.field(offsetof(kernels::StepState, applied));
   for (const auto& [saved, latest] : traces) {
-    map_into(saved, kernels::formula::Where(), saved.dtype(), std::array{view_of(applied), view_of(latest), view_of(saved)});
+    map_into(saved, kernels::formula::Where(), saved.dtype(),
+             std::array{view_of(applied), view_of(latest), view_of(saved)});
   }
 }
 

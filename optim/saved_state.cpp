@@ -18,11 +18,13 @@ std::string key_of(const OptimizerCore& core, std::size_t slot, const char* part
 StateDict parse_slot(const OptimizerCore& core, std::size_t index, const StateDict& state) {
   const Tensor& parameter = core.slots[index].parameter;
   const auto shape = state.find(key_of(core, index, "shape"));
-  require(shape != state.end(), "load_state_dict: the state has no '{}'. Is it from another optimizer, or for fewer than {} parameters?",
+  require(shape != state.end(),
+          "load_state_dict: the state has no '{}'. Is it from another optimizer, or for fewer than {} parameters?",
           key_of(core, index, "shape"), core.slots.size());
   const Shape saved_shape = shape->second.to_vector<std::int64_t>();
-  require(saved_shape == parameter.shape(), "load_state_dict: {}'s parameter {} has shape {}, but the state is for shape {}",
-          core.options.name, index, parameter.shape(), saved_shape);
+  require(saved_shape == parameter.shape(),
+          "load_state_dict: {}'s parameter {} has shape {}, but the state is for shape {}", core.options.name, index,
+          parameter.shape(), saved_shape);
 
   StateDict own;
   const std::string prefix = key_of(core, index, "state.");
@@ -49,7 +51,8 @@ StateDict Optimizer::state_dict() const {
     const Slot& slot = core_->slots[i];
     const Shape& shape = slot.parameter.shape();
     state[key_of(*core_, i, "shape")] = tensor(std::span(shape.begin(), shape.end()), {slot.parameter.dim()});
-    for (const auto& [name, value] : slot.state) state[key_of(*core_, i, "state.") + name] = copy_of(value, value.dtype());
+    for (const auto& [name, value] : slot.state)
+      state[key_of(*core_, i, "state.") + name] = copy_of(value, value.dtype());
   }
   return state;
 }
@@ -59,9 +62,10 @@ void Optimizer::load_state_dict(const StateDict& state) {
   std::vector<StateDict> slots;
   for (std::size_t i = 0; i < core.slots.size(); ++i) slots.push_back(parse_slot(core, i, state));
   require(!state.contains(key_of(core, slots.size(), "shape")),
-          "load_state_dict: the state is for more than {}'s {} parameters. Add the same groups first.", core.options.name,
-          slots.size());
-  const kernels::StepState step{.steps = saved_number(state, "steps"), .skips_in_a_row = saved_number(state, "skips_in_a_row")};
+          "load_state_dict: the state is for more than {}'s {} parameters. Add the same groups first.",
+          core.options.name, slots.size());
+  const kernels::StepState step{.steps = saved_number(state, "steps"),
+                                .skips_in_a_row = saved_number(state, "skips_in_a_row")};
   const double lr = saved_number(state, "lr");
   const kernels::ScalerState scaler = core.scaler.impl().parse(state, "scaler.");
 

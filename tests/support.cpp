@@ -105,12 +105,15 @@ SmallNet::SmallNet(hs::Device device)
   to(device);
 }
 
-Tensor SmallNet::forward(const Tensor& x) const { return head(hs::flatten(hs::max_pool2d(hs::relu(norm(conv(x))), 2), 1)); }
+Tensor SmallNet::forward(const Tensor& x) const {
+  return head(hs::flatten(hs::max_pool2d(hs::relu(norm(conv(x))), 2), 1));
+}
 
 std::unique_ptr<hs::optim::Optimizer> make_optimizer(const std::string& name, const std::vector<Tensor>& parameters,
                                                      const std::optional<hs::amp::GradScaler>& scaler) {
   using namespace hs::optim;
-  if (name == "sgd") return std::make_unique<SGD>(parameters, SGDOptions{.lr = 0.05, .momentum = 0.9, .weight_decay = 1e-3}, scaler);
+  if (name == "sgd")
+    return std::make_unique<SGD>(parameters, SGDOptions{.lr = 0.05, .momentum = 0.9, .weight_decay = 1e-3}, scaler);
   if (name == "adamw") return std::make_unique<AdamW>(parameters, AdamWOptions{.lr = 0.02}, scaler);
   return std::make_unique<AdaHessian>(parameters, AdaHessianOptions{}, scaler);
 }

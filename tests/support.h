@@ -32,9 +32,9 @@ inline constexpr double nan = std::numeric_limits<double>::quiet_NaN();
 std::vector<hs::Device> devices();
 
 /// Runs the rest of a test once for each of `devices()`, from seed 0. Such tests have the tag [device].
-#define FOR_EACH_DEVICE()                                        \
+#define FOR_EACH_DEVICE()                                          \
   const hs::Device device = GENERATE(from_range(test::devices())); \
-  INFO("on " << device);                                         \
+  INFO("on " << device);                                           \
   hs::manual_seed(0)
 
 /// A trainable vector.

@@ -5,9 +5,10 @@
 #include <memory>
 #include <string>
 
-// These need <cstdio> before them.
-#include <jerror.h>
+// This needs <cstdio> before it.
 #include <jpeglib.h>
+// And this numbers its messages by what jpeglib.h defines.
+#include <jerror.h>
 
 #include "halfstep/apps/data/image.h"
 #include "halfstep/core/check.h"
@@ -30,7 +31,8 @@ Image to_rgb(Image image, int channels, bool inks) {
   const std::int64_t count = image.height * image.width;
   for (std::int64_t i = 0; channels == 4 && i < count; ++i) {
     const int key = inks ? image.pixels[4 * i + 3] : 255;
-    for (int c = 0; c < 3; ++c) image.pixels[3 * i + c] = static_cast<std::uint8_t>((image.pixels[4 * i + c] * key + 127) / 255);
+    for (int c = 0; c < 3; ++c)
+      image.pixels[3 * i + c] = static_cast<std::uint8_t>((image.pixels[4 * i + c] * key + 127) / 255);
   }
   image.pixels.resize(3 * count);
   return image;

@@ -11,8 +11,8 @@
 namespace halfstep::data {
 namespace {
 
-/// Reads a file's bytes in order, through zlib if they are gzipped. Memory grows only with what is really there, however
-/// much a header claims.
+/// Reads a file's bytes in order, through zlib if they are gzipped. Memory grows only with what is really there,
+/// however much a header claims.
 class Reader {
  public:
   explicit Reader(const IdxFile& file) : name_(file.name), rest_(file.bytes), gzipped_(rest_.starts_with("\x1f\x8b")) {
@@ -28,7 +28,8 @@ class Reader {
     while (bytes.size() < count && !at_end_) {
       const std::size_t had = bytes.size();
       bytes.resize(had + std::min(count - had, piece));
-      bytes.resize(had + (gzipped_ ? inflate_into(&bytes[had], bytes.size() - had) : copy_into(&bytes[had], bytes.size() - had)));
+      bytes.resize(had + (gzipped_ ? inflate_into(&bytes[had], bytes.size() - had)
+                                   : copy_into(&bytes[had], bytes.size() - had)));
     }
     return bytes;
   }
@@ -92,10 +93,10 @@ Array read_array(const IdxFile& file) {
   require(count > 0, "{}: it is empty, with shape {}", file.name, array.shape);
   array.values = reader.read(static_cast<std::size_t>(std::min(count, 0x1p62)));
   require(static_cast<double>(array.values.size()) == count,
-          "{}: it is cut short: shape {} takes {} bytes, and it holds {}. Copy or download it again.", file.name, array.shape,
-          count, array.values.size());
-  require(reader.read(1).empty(), "{}: it holds more than the {} bytes of its shape {}. Is its header right?", file.name, count,
-          array.shape);
+          "{}: it is cut short: shape {} takes {} bytes, and it holds {}. Copy or download it again.", file.name,
+          array.shape, count, array.values.size());
+  require(reader.read(1).empty(), "{}: it holds more than the {} bytes of its shape {}. Is its header right?",
+          file.name, count, array.shape);
   return array;
 }
 
@@ -107,8 +108,8 @@ ImageSource parse_idx(const IdxFile& images, const IdxFile& labels) {
   require(shape.size() == 3 || (shape.size() == 4 && (shape[3] == 1 || shape[3] == 3)),
           "{}: images must have shape (count, height, width) or (count, height, width, 3), got {}", images.name, shape);
   const Array numbers = read_array(labels);
-  require(numbers.shape == Shape{shape[0]}, "{}: it has shape {}, but {} has {} images. Are they from the same set?", labels.name,
-          numbers.shape, images.name, shape[0]);
+  require(numbers.shape == Shape{shape[0]}, "{}: it has shape {}, but {} has {} images. Are they from the same set?",
+          labels.name, numbers.shape, images.name, shape[0]);
 
   ImageSource source{.name = images.name, .numbered = true};
   for (const char label : numbers.values) source.labels.push_back(static_cast<std::uint8_t>(label));

@@ -36,7 +36,8 @@ class ImageSet {
   Normalisation measure(std::span<const std::int64_t> indices) const;
 
   /// FP32, (N, 3, side, side), on the CPU. Augmentation draws from the thread's generator.
-  Tensor batch(std::span<const std::int64_t> indices, const Normalisation& normalisation, const Augmentation& augmentation = {}) const;
+  Tensor batch(std::span<const std::int64_t> indices, const Normalisation& normalisation,
+               const Augmentation& augmentation = {}) const;
 
  private:
   std::uint8_t* image(std::int64_t index) const;

@@ -50,10 +50,11 @@ ImageSource open_class_folders(const fs::path& root) {
     source.labels.resize(files.size(), std::ssize(source.classes));
     source.classes.push_back(folder.filename().string());
   }
-  require(!files.empty(),
-          "{}: no images were found. It should hold a folder of JPEG or PNG files for each class, or IDX files named as "
-          "MNIST's are.",
-          root.string());
+  require(
+      !files.empty(),
+      "{}: no images were found. It should hold a folder of JPEG or PNG files for each class, or IDX files named as "
+      "MNIST's are.",
+      root.string());
   source.read = [files = std::move(files)](std::int64_t index) { return read_image(files[index]); };
   return source;
 }
@@ -72,8 +73,9 @@ std::string idx_split(const fs::path& path, const std::string& kind) {
 ImageSource open_idx(const fs::path& images) {
   const std::string split = idx_split(images, "images");
   const std::vector<fs::path> neighbours = entries_of(images.has_parent_path() ? images.parent_path() : ".");
-  const auto labels = std::ranges::find_if(
-      neighbours, [&](const fs::path& path) { return is_idx_of(path, "labels") && idx_split(path, "labels") == split; });
+  const auto labels = std::ranges::find_if(neighbours, [&](const fs::path& path) {
+    return is_idx_of(path, "labels") && idx_split(path, "labels") == split;
+  });
   require(labels != neighbours.end(), "{}: its labels are missing. They should be beside it, as {}labels-idx1-ubyte.",
           images.string(), split);
   return parse_idx({images.string(), detail::read_file(images)}, {labels->string(), detail::read_file(*labels)});
@@ -81,10 +83,12 @@ ImageSource open_idx(const fs::path& images) {
 
 /// Opens the one of `candidates` that is named for training, and the best named for validation.
 template <class Open, class IsNamed>
-std::optional<ImageSplits> open_named(const std::vector<fs::path>& candidates, const IsNamed& is_named, const Open& open) {
+std::optional<ImageSplits> open_named(const std::vector<fs::path>& candidates, const IsNamed& is_named,
+                                      const Open& open) {
   const auto first_of = [&](std::initializer_list<const char*> names) -> std::optional<ImageSource> {
     for (const char* name : names) {
-      const auto found = std::ranges::find_if(candidates, [&](const fs::path& path) { return is_named(lower_name(path), name); });
+      const auto found =
+          std::ranges::find_if(candidates, [&](const fs::path& path) { return is_named(lower_name(path), name); });
       if (found != candidates.end()) return open(*found);
     }
     return std::nullopt;
@@ -104,9 +108,12 @@ ImageSplits open_idx_folder(const fs::path& root, const std::vector<fs::path>& f
   for (const fs::path& file : files) splits.push_back(idx_split(file, "images"));
   splits.erase(std::ranges::unique(splits).begin(), splits.end());
   if (splits.size() == 1) return {open_idx(files[0])};
-  const auto sets = std::ranges::count_if(splits, [](const std::string& split) { return split.find("train") != std::string::npos; });
+  const auto sets =
+      std::ranges::count_if(splits, [](const std::string& split) { return split.find("train") != std::string::npos; });
   std::optional<ImageSplits> named = sets == 1 ? open_named(files, is_named, open_idx) : std::nullopt;
-  if (!named) fail("{}: it holds {} IDX files of images. Choose with --data FILE and --valid FILE.", root.string(), splits.size());
+  if (!named)
+    fail("{}: it holds {} IDX files of images. Choose with --data FILE and --valid FILE.", root.string(),
+         splits.size());
   return std::move(*named);
 }
 
@@ -117,7 +124,8 @@ ImageSplits open_images(const fs::path& path) {
   require(fs::exists(path), "{}: there is no such file or folder", path.string());
   if (!fs::is_directory(path)) {
     require(is_idx_of(path, "images"),
-            "{}: a single file must be an IDX file of images, named as MNIST's are (train-images-idx3-ubyte). For JPEG and PNG "
+            "{}: a single file must be an IDX file of images, named as MNIST's are (train-images-idx3-ubyte). For JPEG "
+            "and PNG "
             "files, give the folder that holds the class folders.",
             path.string());
     return {open_idx(path)};
@@ -127,7 +135,8 @@ ImageSplits open_images(const fs::path& path) {
   for (const fs::path& entry : entries_of(path)) {
     if (is_idx_of(entry, "images")) idx_files.push_back(entry);
     // A split holds class folders, whereas a class called "train" holds images.
-    if (fs::is_directory(entry) && std::ranges::any_of(entries_of(entry), [](const fs::path& p) { return fs::is_directory(p); })) {
+    if (fs::is_directory(entry) &&
+        std::ranges::any_of(entries_of(entry), [](const fs::path& p) { return fs::is_directory(p); })) {
       folders.push_back(entry);
     }
   }

@@ -1,9 +1,9 @@
 // The assembler copies the sample's files into the program, so that it needs nothing beside it.
 #include "halfstep/apps/data/idx.h"
 
-#define HALFSTEP_EMBED(symbol, file)                                                   \
+#define HALFSTEP_EMBED(symbol, file)                                                                       \
   asm(".pushsection .rodata\n" #symbol "_begin: .incbin \"" HALFSTEP_SAMPLE_FOLDER "/" file "\"\n" #symbol \
-      "_end:\n.popsection");                                                           \
+      "_end:\n.popsection");                                                                               \
   extern "C" [[gnu::visibility("hidden")]] const char symbol##_begin[], symbol##_end[]
 
 HALFSTEP_EMBED(train_images, "train-images-idx3-ubyte.gz");
@@ -16,7 +16,8 @@ namespace {
 
 ImageSource split(std::string_view images, std::string_view labels) {
   ImageSource source = parse_idx({"the Fashion-MNIST sample", images}, {"the sample's labels", labels});
-  source.classes = {"T-shirt/top", "Trouser", "Pullover", "Dress", "Coat", "Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"};
+  source.classes = {"T-shirt/top", "Trouser", "Pullover", "Dress", "Coat",
+                    "Sandal",      "Shirt",   "Sneaker",  "Bag",   "Ankle boot"};
   return source;
 }
 

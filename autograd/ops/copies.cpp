@@ -45,16 +45,17 @@ Tensor detach(const Tensor& x) { return alias(x); }
 
 bool all_finite(const std::vector<Tensor>& tensors) {
   std::map<int, std::vector<Tensor>> by_device;
-  for (const Tensor& tensor : tensors) by_device[tensor.device().is_cpu() ? -1 : tensor.device().index()].push_back(tensor);
-  return std::ranges::all_of(by_device, [](const auto& group) {
-    return finite_check(group.second, group.second[0].device()).item() == 0;
-  });
+  for (const Tensor& tensor : tensors)
+    by_device[tensor.device().is_cpu() ? -1 : tensor.device().index()].push_back(tensor);
+  return std::ranges::all_of(
+      by_device, [](const auto& group) { return finite_check(group.second, group.second[0].device()).item() == 0; });
 }
 
 bool all_finite(const Tensor& tensor) { return all_finite(std::vector{tensor}); }
 
 bool assign(const std::vector<Tensor>& tensors, const std::vector<Tensor>& values) {
-  require(tensors.size() == values.size(), "assign: {} tensors need as many values, got {}", tensors.size(), values.size());
+  require(tensors.size() == values.size(), "assign: {} tensors need as many values, got {}", tensors.size(),
+          values.size());
   std::unordered_set<const Storage*> written;
   for (const Tensor& tensor : tensors) written.insert(tensor.impl().storage.get());
 
@@ -66,10 +67,12 @@ bool assign(const std::vector<Tensor>& tensors, const std::vector<Tensor>& value
     const Tensor& value = values[i];
     require(broadcast(tensor.shape(), value.shape()) == tensor.shape(),
             "assign: a value of shape {} does not fit tensor {}, of shape {}", value.shape(), i, tensor.shape());
-    require(tensor.device() == value.device(), "assign: tensor {} is on {} and its value on {}. Move the value with hs::to.",
-            i, tensor.device(), value.device());
+    require(tensor.device() == value.device(),
+            "assign: tensor {} is on {} and its value on {}. Move the value with hs::to.", i, tensor.device(),
+            value.device());
     require(!repeats_elements(tensor.shape(), tensor.strides()),
-            "assign: tensor {} is an expanded view, whose elements share memory. Assign to what it views, or clone it.", i);
+            "assign: tensor {} is an expanded view, whose elements share memory. Assign to what it views, or clone it.",
+            i);
     const Storage& source = *value.impl().storage;
     const bool may_overlap = written.contains(&source) || source.borrowed() || tensor.impl().storage->borrowed();
     staged.push_back(may_overlap || value.dtype() != tensor.dtype() ? copy_of(value, tensor.dtype()) : value);

@@ -30,7 +30,8 @@ Tensor scale_kept(const Tensor& x, const Tensor& kept, double factor) {
 /// All of dy where an operand of maximum or minimum won, and half of it in a tie.
 Tensor share_of(const Point& p, const Tensor& lost) { return where(lost, 0, where(p.a == p.b, p.dy / 2, p.dy)); }
 
-// x^p has derivative p x^(p - 1). At p = 0 that must be 0, not 0 * inf, or the powers of 0 turn to NaN at higher orders.
+// x^p has derivative p x^(p - 1). At p = 0 that must be 0, not 0 * inf, or the powers of 0 turn to NaN at higher
+// orders.
 Tensor pow_by_base(const Point& p) {
   if (!p.b.is_number()) return p.dy * p.b * pow(where(logical_and(p.a == 0, p.b == 0), 1, p.a), p.b - 1);
   const double exponent = p.b.number();
@@ -59,8 +60,12 @@ Tensor& rebind(Tensor& x, const Tensor& result) {
 
 }  // namespace
 
-Tensor add(const Operand& a, const Operand& b) { return pointwise(Op::add, formula::Add(), {a, b}, {unchanged, unchanged}); }
-Tensor sub(const Operand& a, const Operand& b) { return pointwise(Op::sub, formula::Sub(), {a, b}, {unchanged, negated}); }
+Tensor add(const Operand& a, const Operand& b) {
+  return pointwise(Op::add, formula::Add(), {a, b}, {unchanged, unchanged});
+}
+Tensor sub(const Operand& a, const Operand& b) {
+  return pointwise(Op::sub, formula::Sub(), {a, b}, {unchanged, negated});
+}
 Tensor neg(const Tensor& x) { return pointwise(Op::neg, formula::Neg(), {x}, {negated}); }
 
 Tensor mul(const Operand& a, const Operand& b) {
@@ -69,11 +74,11 @@ Tensor mul(const Operand& a, const Operand& b) {
                     {keep::x0, [](const Point& p) { return p.dy * p.a; }}});
 }
 
-// y = a / b, so dy/db = -y / b.
+// dy/db = -a / b^2, taken in two steps since b^2 alone may overflow.
 Tensor div(const Operand& a, const Operand& b) {
   return pointwise(Op::div, formula::Div(), {a, b},
                    {{keep::x1, [](const Point& p) { return p.dy / p.b; }},
-                    {keep::x1 | keep::y, [](const Point& p) { return -(p.dy * (p.y / p.b)); }}});
+                    {keep::x0 | keep::x1, [](const Point& p) { return -(p.dy * (p.a / p.b / p.b)); }}});
 }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
@@ -82,7 +87,8 @@ Tensor pow(const Operand& base, const Operand& exponent) {
 }
 
 Tensor abs(const Tensor& x) {
-  return pointwise(Op::abs, formula::Abs(), {x}, {{keep::x0, [](const Point& p) { return p.dy * sign(p.a.tensor()); }}});
+  return pointwise(Op::abs, formula::Abs(), {x},
+                   {{keep::x0, [](const Point& p) { return p.dy * sign(p.a.tensor()); }}});
 }
 
 Tensor sign(const Tensor& x) { return pointwise(Op::sign, formula::Sign(), {x}, {}); }
@@ -110,12 +116,14 @@ Tensor tanh(const Tensor& x) {
 }
 
 Tensor sigmoid(const Tensor& x) {
-  return pointwise(Op::sigmoid, formula::Sigmoid(), {x}, {{keep::y, [](const Point& p) { return p.dy * p.y * (1 - p.y); }}});
+  return pointwise(Op::sigmoid, formula::Sigmoid(), {x},
+                   {{keep::y, [](const Point& p) { return p.dy * p.y * (1 - p.y); }}});
 }
 
 // It keeps its output, which the next layer keeps too.
 Tensor relu(const Tensor& x) {
-  return pointwise(Op::relu, formula::Relu(), {x}, {{keep::y, [](const Point& p) { return relu_backward(p.dy, p.y); }}});
+  return pointwise(Op::relu, formula::Relu(), {x},
+                   {{keep::y, [](const Point& p) { return relu_backward(p.dy, p.y); }}});
 }
 
 Tensor maximum(const Operand& a, const Operand& b) {

@@ -84,7 +84,8 @@ inline Tensor operator<=(const Operand& a, const Operand& b) { return le(a, b); 
 inline Tensor operator>(const Operand& a, const Operand& b) { return gt(a, b); }
 inline Tensor operator>=(const Operand& a, const Operand& b) { return ge(a, b); }
 
-// `x += y` is `x = x + y`: it points the handle at a new tensor. That would not update a parameter, so for one it throws.
+// `x += y` is `x = x + y`: it points the handle at a new tensor. That would not update a parameter, so for one it
+// throws.
 Tensor& operator+=(Tensor& x, const Operand& y);
 Tensor& operator-=(Tensor& x, const Operand& y);
 Tensor& operator*=(Tensor& x, const Operand& y);

@@ -27,8 +27,8 @@ Tensor draw(Tensor out, RandomFill job) {
 }
 
 Tensor draw_reals(const char* op, RandomFill::Kind kind, const Shape& shape, const TensorOptions& options) {
-  require(is_floating(options.dtype.value_or(float32)), "{}: needs a floating dtype, got {}. For integers call randint.",
-          op, options.dtype.value_or(float32));
+  require(is_floating(options.dtype.value_or(float32)),
+          "{}: needs a floating dtype, got {}. For integers call randint.", op, options.dtype.value_or(float32));
   return draw(allocate(shape, options, float32), {.kind = kind});
 }
 
@@ -71,7 +71,9 @@ Tensor randperm(std::int64_t count, const TensorOptions& options) {
 }
 
 Tensor arange(std::int64_t end, const TensorOptions& options) { return arange(0, end, 1, options); }
-Tensor arange(std::int64_t start, std::int64_t end, const TensorOptions& options) { return arange(start, end, 1, options); }
+Tensor arange(std::int64_t start, std::int64_t end, const TensorOptions& options) {
+  return arange(start, end, 1, options);
+}
 
 Tensor arange(std::int64_t start, std::int64_t end, std::int64_t step, const TensorOptions& options) {
   require(step != 0, "arange: the step must not be 0");
@@ -91,8 +93,12 @@ Tensor full_like(const Tensor& model, double value, const TensorOptions& options
   return out.set_requires_grad(options.requires_grad);
 }
 
-Tensor rand_like(const Tensor& model, const TensorOptions& options) { return rand(model.shape(), like(model, options)); }
-Tensor randn_like(const Tensor& model, const TensorOptions& options) { return randn(model.shape(), like(model, options)); }
+Tensor rand_like(const Tensor& model, const TensorOptions& options) {
+  return rand(model.shape(), like(model, options));
+}
+Tensor randn_like(const Tensor& model, const TensorOptions& options) {
+  return randn(model.shape(), like(model, options));
+}
 
 Tensor randint_like(const Tensor& model, std::int64_t high, const TensorOptions& options) {
   return randint_like(model, 0, high, options);

@@ -13,14 +13,16 @@ using namespace detail;
 namespace {
 
 /// Walks `shape` over a tensor of the index's size, the index, and the indexed tensor with `dim` held still.
-kernels::Walk walk_over(const Shape& shape, const Tensor& small, const Tensor& index, const Tensor& indexed, std::size_t dim) {
+kernels::Walk walk_over(const Shape& shape, const Tensor& small, const Tensor& index, const Tensor& indexed,
+                        std::size_t dim) {
   Shape held = indexed.strides();
   held[dim] = 0;
   return kernels::plan_walk(shape, std::array<const Shape*, 3>{&small.strides(), &index.strides(), &held});
 }
 
 void require_positions(const char* op, const Tensor& index) {
-  require(index.dtype() == int64, "{}: positions must be int64, got {}. Convert them with hs::cast.", op, index.dtype());
+  require(index.dtype() == int64, "{}: positions must be int64, got {}. Convert them with hs::cast.", op,
+          index.dtype());
 }
 
 /// Zeros of `shape`, plus x at the indexed places. It and gather are each other's derivative.
@@ -32,7 +34,8 @@ Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const
     lines[dim] = 1;
     call.backend().run(kernels::ScatterAdd{out.data(), x.data(), data_of<std::int64_t>(index), out.dtype(), x.dtype(),
                                            walk_over(lines, x, index, out, dim), x.shape()[dim], x.strides()[dim],
-                                           index.strides()[dim], shape[dim], out.strides()[dim], call.backend().fault()});
+                                           index.strides()[dim], shape[dim], out.strides()[dim],
+                                           call.backend().fault()});
   }
   return call.record(out, keep::nothing,
                      [dim](const Backward& b) -> Gradients { return {gather(b.dy(), dim, b.constant(0))}; }, {index});
@@ -48,7 +51,8 @@ Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index) {
   for (std::size_t other = 0; fits && other < x.shape().size(); ++other) {
     fits = other == d || index.shape()[other] <= x.shape()[other];
   }
-  require(fits, "gather: an index of shape {} does not fit shape {} outside dimension {}", index.shape(), x.shape(), dim);
+  require(fits, "gather: an index of shape {} does not fit shape {} outside dimension {}", index.shape(), x.shape(),
+          dim);
 
   const Tensor out = empty(index.shape(), x.dtype(), x.device());
   if (out.numel() > 0) {

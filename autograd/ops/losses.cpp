@@ -27,7 +27,8 @@ void run_cross_entropy(const Call& call, const CrossEntropyOptions& options, ker
   if (job.rows > 0) call.backend().cross_entropy(job);
 }
 
-Tensor cross_entropy_backward(const Tensor& logits, const Tensor& labels, const Tensor& g, const CrossEntropyOptions& options) {
+Tensor cross_entropy_backward(const Tensor& logits, const Tensor& labels, const Tensor& g,
+                              const CrossEntropyOptions& options) {
   const Call call(Op::cross_entropy_backward, {logits, labels, contiguous(g)});
   const Tensor gradient = empty(logits.shape(), logits.dtype(), logits.device());
   run_cross_entropy(call, options, {.g = call[2].data(), .gradient = gradient.data()});
@@ -62,14 +63,16 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntr
   const Call call(Op::cross_entropy, {logits, labels}, {.kernel_widens = true});
   call.require_floating();
   require(labels.dtype() == int64 || labels.dtype() == uint8,
-          "cross_entropy: labels must be class numbers of dtype int64, got {}. Convert them with hs::cast.", labels.dtype());
+          "cross_entropy: labels must be class numbers of dtype int64, got {}. Convert them with hs::cast.",
+          labels.dtype());
   require_fraction("cross_entropy", "label_smoothing", options.label_smoothing);
   const std::int64_t class_dim = logits.dim() > 1 ? 1 : 0;
-  require(logits.dim() > 0 && logits.size(class_dim) > 0, "cross_entropy: needs logits (N, C, ...), got {}", logits.shape());
+  require(logits.dim() > 0 && logits.size(class_dim) > 0, "cross_entropy: needs logits (N, C, ...), got {}",
+          logits.shape());
   Shape expected = logits.shape();
   expected.erase(class_dim);
-  require(labels.shape() == expected, "cross_entropy: logits of shape {} need labels of shape {}, got {}", logits.shape(),
-          expected, labels.shape());
+  require(labels.shape() == expected, "cross_entropy: logits of shape {} need labels of shape {}, got {}",
+          logits.shape(), expected, labels.shape());
 
   Tensor classes_last = call[0];
   for (std::int64_t d = class_dim; d + 1 < logits.dim(); ++d) classes_last = transpose(classes_last, d, d + 1);
@@ -83,8 +86,9 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntr
 Tensor mse_loss(const Tensor& prediction, const Tensor& target, const LossOptions& options) {
   const Call call(Op::mse_loss, {prediction, target}, {.kernel_widens = true});
   call.require_floating();
-  require(prediction.shape() == target.shape(), "mse_loss: the shapes must be equal, got {} and {}. Reshape one of them.",
-          prediction.shape(), target.shape());
+  require(prediction.shape() == target.shape(),
+          "mse_loss: the shapes must be equal, got {} and {}. Reshape one of them.", prediction.shape(),
+          target.shape());
   const Tensor error = cast(call[0], widened(call.dtype())) - call[1];
   Tensor loss = error * error;
   if (options.reduction != Reduction::none) loss = options.reduction == Reduction::sum ? sum(loss) : mean(loss);

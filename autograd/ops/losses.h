@@ -15,8 +15,8 @@ struct CrossEntropyOptions {
   Reduction reduction = Reduction::mean;
 };
 
-/// logits: (N, C, ...) with integer labels: (N, ...), or (C) with one label. A label out of range throws: at once on the
-/// CPU, and from a GPU when the host next reads from it, with no step applied meanwhile.
+/// logits: (N, C, ...) with integer labels: (N, ...), or (C) with one label. A label out of range throws: at once on
+/// the CPU, and from a GPU when the host next reads from it, with no step applied meanwhile.
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options = {});
 
 struct LossOptions {

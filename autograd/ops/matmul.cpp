@@ -26,7 +26,8 @@ Tensor dense_matrices(const Tensor& t) { return lies_by_columns(t) ? t : contigu
 
 /// Libraries check the strides even of dimensions of size 1, so these are spelled out afresh.
 kernels::View matrices_view(const Tensor& t) {
-  return {t.data(), t.dtype(), t.shape(), strides_in_order(t.shape(), lies_by_columns(t) ? Shape{0, 2, 1} : Shape{0, 1, 2})};
+  return {t.data(), t.dtype(), t.shape(),
+          strides_in_order(t.shape(), lies_by_columns(t) ? Shape{0, 2, 1} : Shape{0, 1, 2})};
 }
 
 /// a (B, M, K) b (B, K, N) + bias (N).
@@ -37,7 +38,8 @@ Tensor product(Op op, const Tensor& left, const Tensor& right, const Tensor& bia
   const Tensor y = empty({a.size(0), a.size(1), b.size(2)}, a.dtype(), a.device());
   if (bias.defined()) copy_into(y, bias);
   if (a.size(2) == 0 && !bias.defined()) fill(y, 0);
-  if (a.size(2) > 0 && y.numel() > 0) call.backend().matmul(view_of(y), matrices_view(a), matrices_view(b), bias.defined());
+  if (a.size(2) > 0 && y.numel() > 0)
+    call.backend().matmul(view_of(y), matrices_view(a), matrices_view(b), bias.defined());
 
   return call.record(y, call.keep_for(0, keep::x1) | call.keep_for(1, keep::x0),
                      [by_columns = lies_by_columns(b)](const Backward& back) {
@@ -71,8 +73,10 @@ Tensor rows_times_matrix(Op op, const Tensor& x, const Tensor& matrix, const Ten
 Tensor matmul(const Tensor& a, const Tensor& b) {
   const Call call(Op::matmul, {a, b});
   call.require_one_dtype();
-  require(a.dim() > 0 && b.dim() > 0, "matmul: needs vectors or matrices, got {} and {}. For a scalar use *.", a.shape(), b.shape());
-  require(a.size(-1) == b.size(b.dim() == 1 ? 0 : -2), "matmul: inner sizes must agree, got {} and {}", a.shape(), b.shape());
+  require(a.dim() > 0 && b.dim() > 0, "matmul: needs vectors or matrices, got {} and {}. For a scalar use *.",
+          a.shape(), b.shape());
+  require(a.size(-1) == b.size(b.dim() == 1 ? 0 : -2), "matmul: inner sizes must agree, got {} and {}", a.shape(),
+          b.shape());
   if (b.dim() == 1) return squeeze(rows_times_matrix(Op::matmul, call[0], unsqueeze(call[1], 1)), -1);
   if (b.dim() == 2) return rows_times_matrix(Op::matmul, call[0], call[1]);
   if (a.dim() == 1) return squeeze(matmul(unsqueeze(call[0], 0), call[1]), -2);
@@ -82,7 +86,8 @@ Tensor matmul(const Tensor& a, const Tensor& b) {
   const auto stacked = [&](const Tensor& t) {
     return reshape(expand(t, followed_by(*batch, {t.size(-2), t.size(-1)})), {batch->numel(), t.size(-2), t.size(-1)});
   };
-  return reshape(product(Op::matmul, stacked(call[0]), stacked(call[1])), followed_by(*batch, {a.size(-2), b.size(-1)}));
+  return reshape(product(Op::matmul, stacked(call[0]), stacked(call[1])),
+                 followed_by(*batch, {a.size(-2), b.size(-1)}));
 }
 
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
@@ -97,11 +102,13 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
   return rows_times_matrix(Op::linear, call[0], flip(call[1]), call[2]);
 }
 
-Tensor scaled_dot_product_attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
+Tensor scaled_dot_product_attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                                    const AttentionOptions& options) {
   const Call call(Op::attention, {q, k, v});
   call.require_one_dtype();
   require(q.dim() >= 2 && k.dim() >= 2 && v.dim() >= 2 && q.size(-1) == k.size(-1) && k.size(-2) == v.size(-2),
-          "attention: needs q (..., Tq, D), k (..., Tk, D) and v (..., Tk, Dv), got {}, {} and {}", q.shape(), k.shape(), v.shape());
+          "attention: needs q (..., Tq, D), k (..., Tk, D) and v (..., Tk, Dv), got {}, {} and {}", q.shape(),
+          k.shape(), v.shape());
   const DType wide = widened(call.dtype());
   const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(q.size(-1))));
   Tensor scores = matmul(cast(call[0], wide), flip(cast(call[1], wide))) * scale;

@@ -22,7 +22,9 @@ struct AttentionOptions {
   std::optional<double> scale = {};
 };
 
-/// softmax(q k^T scale) v, for q: (..., Tq, D), k: (..., Tk, D) and v: (..., Tk, Dv). A query that may see no key gives zeros.
-Tensor scaled_dot_product_attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options = {});
+/// softmax(q k^T scale) v, for q: (..., Tq, D), k: (..., Tk, D) and v: (..., Tk, Dv). A query that may see no key gives
+/// zeros.
+Tensor scaled_dot_product_attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                                    const AttentionOptions& options = {});
 
 }  // namespace halfstep

@@ -53,7 +53,8 @@ Gradients second_derivative(const Normalisation& n, const Tensor& g, const Backw
       return n.training ? plain_batch_norm(in[0], in[1], in[2], n.eps)
                         : plain_batch_norm(in[0], in[1], in[2], n.eps, n.mean, n.variance);
     };
-    const Gradients all = differentiate_backward(twin, {n.x, n.gamma, zeros_like(n.gamma)}, g, {b.dy(0), b.dy(1), b.dy(2)});
+    const Gradients all =
+        differentiate_backward(twin, {n.x, n.gamma, zeros_like(n.gamma)}, g, {b.dy(0), b.dy(1), b.dy(2)});
     return {all[0], all[1], all[3]};
   }
   const Tensor u = b.dy(0).defined() ? channels_last(b.dy(0)) : zeros_like(n.x);
@@ -82,7 +83,8 @@ Gradients first_derivative(const Normalisation& n, const Tensor& dy) {
     const auto derivative = [training = n.training, eps = n.eps](const Backward& b) {
       return second_derivative(Normalisation::saved_in(b, training, eps), b.x(2), b);
     };
-    record(Op::batch_norm_backward, inputs, out, keep::x0 | keep::x1 | keep::x2, derivative, std::array{n.mean, n.variance});
+    record(Op::batch_norm_backward, inputs, out, keep::x0 | keep::x1 | keep::x2, derivative,
+           std::array{n.mean, n.variance});
   }
   return out;
 }
@@ -101,17 +103,19 @@ void check_batch_norm(const Tensor& x, const BatchNormOptions& options) {
   require(tracks == options.running_var.defined() && (tracks || options.training),
           "batch_norm: give both .running_mean and .running_var, or in training neither");
   require(!options.training || x.numel() == 0 || x.numel() > x.size(1),
-          "batch_norm: training needs more than one value in a channel, got shape {}. Use a larger batch, or eval().", x.shape());
+          "batch_norm: training needs more than one value in a channel, got shape {}. Use a larger batch, or eval().",
+          x.shape());
   for (const Tensor& running : {options.running_mean, options.running_var}) {
     if (!tracks) break;
     require(running.device() == x.device() && running.dtype() == widened(x.dtype()) && has_strides(running, {1}),
-            "batch_norm: {} input on {} needs contiguous {} statistics there, got {} on {}. Convert the input, or the model with to().",
+            "batch_norm: {} input on {} needs contiguous {} statistics there, got {} on {}. Convert the input, or the "
+            "model with to().",
             x.dtype(), x.device(), widened(x.dtype()), running.dtype(), running.device());
   }
   if (const Tensor& count = options.num_batches_tracked; count.defined()) {
     require(count.numel() == 1 && count.dtype() == int64 && count.device() == x.device(),
-            "batch_norm: .num_batches_tracked must be one int64 on {}, got {} of shape {} on {}", x.device(), count.dtype(),
-            count.shape(), count.device());
+            "batch_norm: .num_batches_tracked must be one int64 on {}, got {} of shape {} on {}", x.device(),
+            count.dtype(), count.shape(), count.device());
   }
 }
 
@@ -131,8 +135,8 @@ Tensor standardise(const Tensor& x, const Dims& dims, double eps) {
 
 }  // namespace
 
-Tensor detail::plain_batch_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta, double eps, const Tensor& mean,
-                                const Tensor& variance) {
+Tensor detail::plain_batch_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta, double eps,
+                                const Tensor& mean, const Tensor& variance) {
   Shape others = {0};
   Shape column = {x.size(1)};
   for (std::int64_t d = 2; d < x.dim(); ++d) {
@@ -151,10 +155,12 @@ Tensor batch_norm(const Tensor& x, const BatchNormOptions& options) {
   check_batch_norm(x, options);
   const auto parameter = [&](const Tensor& tensor, double otherwise) {
     const DType wide = widened(x.dtype());
-    return tensor.defined() ? contiguous(cast(tensor, wide)) : full({x.size(1)}, otherwise, {.dtype = wide, .device = x.device()});
+    return tensor.defined() ? contiguous(cast(tensor, wide))
+                            : full({x.size(1)}, otherwise, {.dtype = wide, .device = x.device()});
   };
   const Call call(Op::batch_norm, {channels_last(x), parameter(options.weight, 1), parameter(options.bias, 0)});
-  if (x.numel() == 0) return plain_batch_norm(call[0], call[1], call[2], options.eps, zeros_like(call[1]), ones_like(call[1]));
+  if (x.numel() == 0)
+    return plain_batch_norm(call[0], call[1], call[2], options.eps, zeros_like(call[1]), ones_like(call[1]));
 
   Normalisation n{call[0], call[1], options.running_mean, options.running_var, options.training, options.eps};
   for (Tensor* statistic : {&n.mean, &n.variance}) {
@@ -178,11 +184,13 @@ Tensor layer_norm(const Tensor& x, const Shape& shape, const LayerNormOptions& o
   const Call call(Op::layer_norm, {x, options.weight, options.bias}, {.optional_from = 1, .kernel_widens = true});
   call.require_floating();
   require_not_negative("layer_norm", "eps", options.eps);
-  require(!shape.empty() && shape.size() <= x.shape().size() && Shape(x.shape().end() - shape.size(), x.shape().end()) == shape,
+  require(!shape.empty() && shape.size() <= x.shape().size() &&
+              Shape(x.shape().end() - shape.size(), x.shape().end()) == shape,
           "layer_norm: the input's shape must end in {}, got {}", shape, x.shape());
   for (const Tensor& parameter : {options.weight, options.bias}) {
     if (!parameter.defined()) continue;
-    require(parameter.shape() == shape, "layer_norm: the weight and bias must have shape {}, got {}", shape, parameter.shape());
+    require(parameter.shape() == shape, "layer_norm: the weight and bias must have shape {}, got {}", shape,
+            parameter.shape());
   }
   Shape dims;
   for (std::int64_t back = 1; back <= std::ssize(shape); ++back) dims.push_back(-back);

@@ -17,7 +17,9 @@ Shape result_shape(const Call& call) {
   for (const Tensor& input : call.inputs()) {
     if (!input.defined()) continue;
     const std::optional<Shape> wider = broadcast(shape, input.shape());
-    if (!wider) fail("{}: shapes {} and {} do not broadcast: from the right, sizes must agree or be 1", call.name(), shape, input.shape());
+    if (!wider)
+      fail("{}: shapes {} and {} do not broadcast: from the right, sizes must agree or be 1", call.name(), shape,
+           input.shape());
     shape = *wider;
   }
   return shape;
@@ -26,7 +28,8 @@ Shape result_shape(const Call& call) {
 /// The layout of the first input that has the result's size, so that channels-last images stay so.
 Shape result_strides(const Call& call, const Shape& shape) {
   for (const Tensor& input : call.inputs()) {
-    if (input.defined() && input.shape() == shape && !repeats_elements(shape, input.strides())) return dense_strides(input);
+    if (input.defined() && input.shape() == shape && !repeats_elements(shape, input.strides()))
+      return dense_strides(input);
   }
   return contiguous_strides(shape);
 }
@@ -41,13 +44,14 @@ DType compute_dtype(const Call& call, const kernels::formula::Any& formula, Oper
 
 struct PointwiseDerivative {
   Gradients operator()(const Backward& b) const {
+    const Tensor dy = sums_products ? cast(b.dy(), widened(b.dy().dtype())) : b.dy();
     const auto operand = [&](std::size_t i) -> Operand {
       if (numbers[i].is_number() || (kept >> i & 1U) == 0) return numbers[i];
       // What the kernel widened as it read must be as wide here, or a rule such as pow(x, p - 1) would run in 16 bits.
       const Tensor x = b.x(i);
-      return is_floating(x.dtype()) ? cast(x, b.dy().dtype()) : x;
+      return is_floating(x.dtype()) ? cast(x, dy.dtype()) : x;
     };
-    const Point point{b.dy(), operand(0), operand(1), operand(2), (kept & keep::y) != 0 ? b.y() : Tensor()};
+    const Point point{dy, operand(0), operand(1), operand(2), (kept & keep::y) != 0 ? b.y() : Tensor()};
     Gradients gradients(count);
     for (std::size_t i = 0; i < count; ++i) {
       if (b.wants(i) && partials[i].rule != nullptr) gradients[i] = partials[i].rule(point);
@@ -57,6 +61,8 @@ struct PointwiseDerivative {
 
   std::size_t count = 0;
   unsigned kept = keep::nothing;
+  /// A broadcast operand's gradient is a sum of products. Like a matmul's, they must not be rounded one by one.
+  bool sums_products = false;
   std::array<Partial, 3> partials = {};
   std::array<Operand, 3> numbers = {Tensor(), Tensor(), Tensor()};
 };
@@ -70,7 +76,8 @@ Tensor pointwise(Op op, const kernels::formula::Any& formula, std::initializer_l
   tensors.reserve(operands.size());
   for (const Operand& operand : operands) {
     require(operand.is_number() || operand.tensor().defined(),
-            "{}: argument {} is an undefined tensor. Is it a grad() from before backward?", name_of(op), tensors.size() + 1);
+            "{}: argument {} is an undefined tensor. Is it a grad() from before backward?", name_of(op),
+            tensors.size() + 1);
     tensors.push_back(operand.tensor());
   }
   const Call call(op, std::move(tensors), {.optional_from = 0, .kernel_widens = true});
@@ -89,7 +96,9 @@ Tensor pointwise(Op op, const kernels::formula::Any& formula, std::initializer_l
   std::ranges::copy(partials, derivative.partials.begin());
   for (std::size_t i = 0; i < operands.size(); ++i) {
     if (operands[i].is_number()) derivative.numbers[i] = operands[i];
-    derivative.kept |= call.keep_for(i, derivative.partials[i].kept);
+    const unsigned kept = call.keep_for(i, derivative.partials[i].kept);
+    derivative.kept |= kept;
+    derivative.sums_products = derivative.sums_products || (kept != keep::nothing && call[i].numel() < y.numel());
   }
   return call.record(y, derivative.kept, derivative);
 }

@@ -41,18 +41,20 @@ struct ReductionPlan {
 
 Tensor sum_and_divide(const Call& call, const ReductionPlan& reduction, DType dtype, double divisor) {
   const Tensor& x = call[0];
-  return call.record(reduction.run(Reducer::sum, x, dtype, divisor), keep::nothing,
-                     [kept = reduction.kept, shape = x.shape(), x_dtype = x.dtype(), divisor](const Backward& b) -> Gradients {
-                       // The cast comes first, while the gradient is still small.
-                       const Tensor share = divisor == 1 ? b.dy() : b.dy() / divisor;
-                       return {expand(reshape(is_floating(x_dtype) ? cast(share, x_dtype) : share, kept), shape)};
-                     });
+  return call.record(
+      reduction.run(Reducer::sum, x, dtype, divisor), keep::nothing,
+      [kept = reduction.kept, shape = x.shape(), x_dtype = x.dtype(), divisor](const Backward& b) -> Gradients {
+        // The cast comes first, while the gradient is still small.
+        const Tensor share = divisor == 1 ? b.dy() : b.dy() / divisor;
+        return {expand(reshape(is_floating(x_dtype) ? cast(share, x_dtype) : share, kept), shape)};
+      });
 }
 
 Tensor extreme(Op op, Reducer reducer, const Tensor& x, const Dims& dims, bool keepdim) {
   const Call call(op, {x});
   const ReductionPlan reduction(call.name(), x.shape(), dims, keepdim);
-  require(reduction.count > 0, "{}: there is nothing to choose from along {} of shape {}", call.name(), dims.list, x.shape());
+  require(reduction.count > 0, "{}: there is nothing to choose from along {} of shape {}", call.name(), dims.list,
+          x.shape());
   return call.record(reduction.run(reducer, x, x.dtype()), keep::x0 | keep::y,
                      [dims, kept = reduction.kept](const Backward& b) -> Gradients {
                        const Tensor winners = b.x(0) == reshape(b.y(), kept);

@@ -57,7 +57,8 @@ Tensor place_in_range(const Tensor& part, const Range& range, const Shape& shape
   const Call call(Op::slice_backward, {part});
   const Tensor whole = zeros_with_strides(shape, part.dtype(), part.device());
   copy_into(range.of(whole), part);
-  return call.record(whole, keep::nothing, [range](const Backward& b) -> Gradients { return {take_range(b.dy(), range)}; });
+  return call.record(whole, keep::nothing,
+                     [range](const Backward& b) -> Gradients { return {take_range(b.dy(), range)}; });
 }
 
 Tensor take_range(const Tensor& x, const Range& range) {
@@ -181,7 +182,8 @@ Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
   for (const Tensor& part : call.inputs()) {
     Shape rest = part.shape();
     if (rest.size() == shape.size()) rest[d] = shape[d];
-    require(rest == shape, "cat: shapes must agree outside dimension {}, got {} and {}", dim, call[0].shape(), part.shape());
+    require(rest == shape, "cat: shapes must agree outside dimension {}, got {} and {}", dim, call[0].shape(),
+            part.shape());
     ranges.push_back({d, shape[d], part.shape()[d], 1});
     shape[d] += part.shape()[d];
   }
@@ -199,7 +201,8 @@ Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim) {
   require(!tensors.empty(), "stack: needs at least one tensor");
   std::vector<Tensor> parts;
   for (const Tensor& tensor : tensors) {
-    require(tensor.shape() == tensors[0].shape(), "stack: shapes must agree, got {} and {}", tensors[0].shape(), tensor.shape());
+    require(tensor.shape() == tensors[0].shape(), "stack: shapes must agree, got {} and {}", tensors[0].shape(),
+            tensor.shape());
     parts.push_back(unsqueeze(tensor, dim));
   }
   return cat(parts, dim);

@@ -22,7 +22,8 @@ Tensor transpose(const Tensor& x, std::int64_t dim0, std::int64_t dim1);
 Tensor expand(const Tensor& x, const Shape& shape);
 
 /// Python's `start:end:step` along `dim`. The bounds are clamped to the size.
-Tensor slice(const Tensor& x, std::int64_t dim, std::int64_t start, std::int64_t end = INT64_MAX, std::int64_t step = 1);
+Tensor slice(const Tensor& x, std::int64_t dim, std::int64_t start, std::int64_t end = INT64_MAX,
+             std::int64_t step = 1);
 Tensor narrow(const Tensor& x, std::int64_t dim, std::int64_t start, std::int64_t length);
 /// Position `index` of `dim`, with that dimension removed.
 Tensor select(const Tensor& x, std::int64_t dim, std::int64_t index);

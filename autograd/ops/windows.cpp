@@ -75,7 +75,8 @@ Tensor convolve(Convolution problem, Role result, Triple tensors, const Tensor& 
   });
 }
 
-/// One pass of max pooling. Once the taps are chosen it is linear, and `select` and `spread` are each other's derivative.
+/// One pass of max pooling. Once the taps are chosen it is linear, and `select` and `spread` are each other's
+/// derivative.
 Tensor pool(Pooling job, Pooling::Pass pass, const Tensor& input, const Tensor& taps) {
   const bool spreads = pass == Pooling::Pass::spread;
   const Call call(spreads ? Op::max_pool2d_backward : Op::max_pool2d, {channels_last(input)});
@@ -86,11 +87,12 @@ Tensor pool(Pooling job, Pooling::Pass pass, const Tensor& input, const Tensor& 
   job.y = (spreads ? call[0] : out).data();
   job.taps = taps.data();
   if (out.numel() > 0) call.backend().pool(job);
-  return call.record(out, keep::nothing,
-                     [job, spreads](const Backward& b) -> Gradients {
-                       return {pool(job, spreads ? Pooling::Pass::select : Pooling::Pass::spread, b.dy(), b.constant(0))};
-                     },
-                     {taps});
+  return call.record(
+      out, keep::nothing,
+      [job, spreads](const Backward& b) -> Gradients {
+        return {pool(job, spreads ? Pooling::Pass::select : Pooling::Pass::spread, b.dy(), b.constant(0))};
+      },
+      {taps});
 }
 
 }  // namespace
@@ -99,15 +101,18 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Conv2dOptions& option
   const Call call(Op::conv2d, {x, weight, options.bias}, {.optional_from = 2});
   call.require_one_dtype();
   require(x.dim() == 4 && weight.dim() == 4 && weight.numel() > 0,
-          "conv2d: needs an input (N, C, H, W) and a weight (K, C / groups, R, S), got {} and {}", x.shape(), weight.shape());
+          "conv2d: needs an input (N, C, H, W) and a weight (K, C / groups, R, S), got {} and {}", x.shape(),
+          weight.shape());
   require(options.groups > 0 && weight.size(0) % options.groups == 0,
           "conv2d: {} groups do not divide the filters of a weight of shape {}", options.groups, weight.shape());
   require(x.size(1) == weight.size(1) * options.groups,
-          "conv2d: a weight of shape {} with groups = {} takes {} channels, got an input of shape {}. Images are (N, C, H, W).",
+          "conv2d: a weight of shape {} with groups = {} takes {} channels, got an input of shape {}. Images are (N, "
+          "C, H, W).",
           weight.shape(), options.groups, weight.size(1) * options.groups, x.shape());
   if (options.bias.defined()) {
-    require(options.bias.shape() == Shape{weight.size(0)}, "conv2d: a weight of shape {} needs a bias of shape ({}), got {}",
-            weight.shape(), weight.size(0), options.bias.shape());
+    require(options.bias.shape() == Shape{weight.size(0)},
+            "conv2d: a weight of shape {} needs a bias of shape ({}), got {}", weight.shape(), weight.size(0),
+            options.bias.shape());
   }
   const Convolution problem{
       .dtype = call.dtype(),
@@ -118,7 +123,8 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Conv2dOptions& option
       .height = {x.size(2), weight.size(2), options.stride.height, options.padding.height, options.dilation.height},
       .width = {x.size(3), weight.size(3), options.stride.width, options.padding.width, options.dilation.width}};
   for (const Axis& axis : {problem.height, problem.width}) check_axis("conv2d", axis, x.shape());
-  return convolve(problem, Role::y, {Tensor(), call[0], call[1]}, call[2].defined() ? reshape(call[2], {-1, 1, 1}) : Tensor());
+  return convolve(problem, Role::y, {Tensor(), call[0], call[1]},
+                  call[2].defined() ? reshape(call[2], {-1, 1, 1}) : Tensor());
 }
 
 Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options) {
@@ -134,8 +140,8 @@ Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options) 
                     .width = {x.size(3), kernel.width, stride.width, options.padding.width}};
   for (const Axis& axis : {job.height, job.width}) {
     check_axis("max_pool2d", axis, x.shape());
-    require(2 * axis.padding <= axis.kernel, "max_pool2d: the padding must be at most half of the window, got {} and {}",
-            axis.padding, axis.kernel);
+    require(2 * axis.padding <= axis.kernel,
+            "max_pool2d: the padding must be at most half of the window, got {} and {}", axis.padding, axis.kernel);
   }
   const Shape shape = {job.batch, job.channels, job.height.output(), job.width.output()};
   return pool(job, Pooling::Pass::choose, call[0], empty_image(shape, job.taps_dtype, x.device()));

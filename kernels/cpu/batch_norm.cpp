@@ -37,7 +37,8 @@ class BatchNormKernel {
     std::vector<T> table(Pass::coefficients * channels_);
     for (std::int64_t c = 0; c < channels_; ++c) {
       double totals[Pass::sums] = {};
-      for (std::int64_t row = 0; row < parts * Pass::sums; ++row) totals[row % Pass::sums] += partial[row * channels_ + c];
+      for (std::int64_t row = 0; row < parts * Pass::sums; ++row)
+        totals[row % Pass::sums] += partial[row * channels_ + c];
       Pass::solve(job_, c, totals, table.data());
     }
 
@@ -118,9 +119,8 @@ class BatchNormKernel {
 }  // namespace
 
 void CpuBackend::batch_norm(const BatchNorm& job) {
-  visit_pass(job, [&](auto pass, auto stored) {
-    BatchNormKernel<decltype(pass), detail::Wide<decltype(stored)>>(job).run();
-  });
+  visit_pass(
+      job, [&](auto pass, auto stored) { BatchNormKernel<decltype(pass), detail::Wide<decltype(stored)>>(job).run(); });
 }
 
 void CpuBackend::track(const RunningStatistics& job) {

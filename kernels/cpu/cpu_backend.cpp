@@ -54,9 +54,10 @@ void CpuBackend::copy_to_host(void* host, const void* data, std::size_t bytes) {
 void CpuBackend::fill_zero(void* data, std::size_t bytes) { std::memset(data, 0, bytes); }
 
 std::vector<std::string> CpuBackend::describe() const {
-  return {fmt::format("{}, {} threads, {} vector code", processor_name(), num_threads(), to_string(isa())),
-          onednn::available ? "oneDNN " + onednn::version() : "no oneDNN: matmul and convolution use Eigen, more slowly",
-          fmt::format("Eigen {}.{}", eigen().major_version, eigen().minor_version)};
+  return {
+      fmt::format("{}, {} threads, {} vector code", processor_name(), num_threads(), to_string(isa())),
+      onednn::available ? "oneDNN " + onednn::version() : "no oneDNN: matmul and convolution use Eigen, more slowly",
+      fmt::format("Eigen {}.{}", eigen().major_version, eigen().minor_version)};
 }
 
 bool CpuBackend::is_native(DType dtype) const { return onednn::is_native(dtype); }

@@ -18,7 +18,9 @@ void cross_entropy_rows(const CrossEntropy& job, std::int64_t begin, std::int64_
   const std::int64_t classes = job.classes;
   const Workspace<T> buffer(classes);
   T* work = buffer.data();
-  const auto sum_of_work = [=] { return vector_fold(classes, T(0), formula::Add(), [=](std::int64_t c) { return work[c]; }); };
+  const auto sum_of_work = [=] {
+    return vector_fold(classes, T(0), formula::Add(), [=](std::int64_t c) { return work[c]; });
+  };
 
   for (std::int64_t row = begin; row < end; ++row) {
     const T* x = Line(job.logits, job.dtype).from(row * classes).read(classes, work);

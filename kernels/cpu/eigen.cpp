@@ -46,7 +46,8 @@ void add_product(const Matrix<T>& out, const Matrix<const T>& a, const Matrix<co
     return use(Operand(m.data, m.columns, m.rows, Stride(m.column_stride)).transpose());
   };
   Eigen::Map<Rows, Eigen::Unaligned, Stride> result(out.data, out.rows, out.columns, Stride(out.row_stride));
-  with_operand(a, [&](const auto& left) { with_operand(b, [&](const auto& right) { result.noalias() += left * right; }); });
+  with_operand(
+      a, [&](const auto& left) { with_operand(b, [&](const auto& right) { result.noalias() += left * right; }); });
 }
 
 }  // namespace

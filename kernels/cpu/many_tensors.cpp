@@ -20,7 +20,8 @@ std::vector<Piece> cut(std::span<const Entry> tensors) {
   std::vector<Piece> pieces;
   for (std::size_t t = 0; t < tensors.size(); ++t) {
     const std::int64_t count = tensors[t].items();
-    for (std::int64_t at = 0; at < count; at += thread_grain) pieces.push_back({t, at, std::min(count, at + thread_grain)});
+    for (std::int64_t at = 0; at < count; at += thread_grain)
+      pieces.push_back({t, at, std::min(count, at + thread_grain)});
   }
   return pieces;
 }
@@ -56,7 +57,8 @@ void CpuBackend::scale(std::span<const Flat> tensors, const double* factor) {
       vector_for(piece.begin, piece.end, [x, by = static_cast<T>(*factor)](std::int64_t i) { x[i] *= by; });
     };
     const Flat& tensor = tensors[piece.tensor];
-    tensor.dtype == float64 ? scale_piece(static_cast<double*>(tensor.data)) : scale_piece(static_cast<float*>(tensor.data));
+    tensor.dtype == float64 ? scale_piece(static_cast<double*>(tensor.data))
+                            : scale_piece(static_cast<float*>(tensor.data));
   });
 }
 

@@ -15,8 +15,8 @@ std::string version() {
 
 bool is_native(DType dtype) {
   // Each instruction set's bits include those of the sets below it. Before AMX, FP16 products go through FP32 anyway.
-  const auto needed = static_cast<unsigned>(dtype == bfloat16 ? dnnl::cpu_isa::avx512_core_bf16
-                                                              : dnnl::cpu_isa::avx512_core_amx_fp16);
+  const auto needed =
+      static_cast<unsigned>(dtype == bfloat16 ? dnnl::cpu_isa::avx512_core_bf16 : dnnl::cpu_isa::avx512_core_amx_fp16);
   return is_16_bit(dtype) && (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
 }
 
@@ -62,10 +62,19 @@ bool matmul(const View& out, const View& a, const View& b, bool accumulate) {
     return Layout({view.shape[0], view.shape[1], view.shape[2]}, data_type(view.dtype),
                   {view.strides[0], view.strides[1], view.strides[2]});
   };
-  const std::array<std::int64_t, 13> key = {static_cast<int>(out.dtype), accumulate ? 1 : 0, out.strides[0],
-                                            a.shape[0],   a.shape[1],   a.shape[2],   b.shape[2],
-                                            a.strides[0], a.strides[1], a.strides[2],
-                                            b.strides[0], b.strides[1], b.strides[2]};
+  const std::array<std::int64_t, 13> key = {static_cast<int>(out.dtype),
+                                            accumulate ? 1 : 0,
+                                            out.strides[0],
+                                            a.shape[0],
+                                            a.shape[1],
+                                            a.shape[2],
+                                            b.shape[2],
+                                            a.strides[0],
+                                            a.strides[1],
+                                            a.strides[2],
+                                            b.strides[0],
+                                            b.strides[1],
+                                            b.strides[2]};
   const std::optional<Plan> plan = cached(key, [&] {
     return plan_if_fit(dnnl::matmul::primitive_desc(engine(), layout(a), layout(b), layout(out), attributes(accumulate),
                                                     /*allow_empty=*/true),

@@ -98,7 +98,8 @@ class Convolver {
       plan.convolution.run({{DNNL_ARG_SRC, xs}, {DNNL_ARG_WEIGHTS, blocked_filter(plan)}, {DNNL_ARG_DST, ys}});
       if (widens_) round_array(stored_y, wide_y.data(), y_size);
     } else if (problem_.result == Result::x) {
-      plan.convolution.run({{DNNL_ARG_DIFF_DST, ys}, {DNNL_ARG_WEIGHTS, blocked_filter(plan)}, {DNNL_ARG_DIFF_SRC, xs}});
+      plan.convolution.run(
+          {{DNNL_ARG_DIFF_DST, ys}, {DNNL_ARG_WEIGHTS, blocked_filter(plan)}, {DNNL_ARG_DIFF_SRC, xs}});
       if (widens_) round_array(stored_x, wide_x.data(), x_size);
     } else {
       add_weight_gradient(plan, xs, ys);
@@ -109,7 +110,8 @@ class Convolver {
   void store_weight_gradient(const ConvolutionPlan& plan) const {
     const bool rounds = problem_.dtype != float32;
     const Workspace<float> wide(rounds ? problem_.w_size() : 0);
-    plan.reorder.run({{DNNL_ARG_FROM, filter_->memory()}, {DNNL_ARG_TO, wrap(plan.plain_w, rounds ? wide.data() : w_)}});
+    plan.reorder.run(
+        {{DNNL_ARG_FROM, filter_->memory()}, {DNNL_ARG_TO, wrap(plan.plain_w, rounds ? wide.data() : w_)}});
     if (rounds) round_array(Line(w_, problem_.dtype), wide.data(), problem_.w_size());
   }
 
@@ -119,7 +121,8 @@ class Convolver {
       filter_ = std::make_shared<BlockedFilter>(plan.blocked_w);
       const Workspace<float> wide(widens_ ? problem_.w_size() : 0);
       if (widens_) widen_array(wide.data(), Line(w_, problem_.dtype), problem_.w_size());
-      plan.reorder.run({{DNNL_ARG_FROM, wrap(plan.plain_w, widens_ ? wide.data() : w_)}, {DNNL_ARG_TO, filter_->memory()}});
+      plan.reorder.run(
+          {{DNNL_ARG_FROM, wrap(plan.plain_w, widens_ ? wide.data() : w_)}, {DNNL_ARG_TO, filter_->memory()}});
     }
     return filter_->memory();
   }
@@ -133,7 +136,8 @@ class Convolver {
     }
     const auto count = static_cast<std::int64_t>(plan.blocked_w.get_size() / sizeof(float));
     parallel_for(count, thread_grain, [&](std::int64_t begin, std::int64_t end) {
-      vector_for(begin, end, [sum = filter_->floats(), addend = part->floats()](std::int64_t i) { sum[i] += addend[i]; });
+      vector_for(begin, end,
+                 [sum = filter_->floats(), addend = part->floats()](std::int64_t i) { sum[i] += addend[i]; });
     });
   }
 
@@ -167,7 +171,8 @@ bool convolve_in(DType compute, const Convolution& problem, void* x, void* w, vo
   }
   if (!whole || !last) return false;
 
-  Convolver convolver(problem, compute, w, packed != nullptr ? std::static_pointer_cast<BlockedFilter>(*packed) : nullptr);
+  Convolver convolver(problem, compute, w,
+                      packed != nullptr ? std::static_pointer_cast<BlockedFilter>(*packed) : nullptr);
   for (std::int64_t first = 0; first < problem.batch; first += slice) {
     const std::int64_t images = std::min(slice, problem.batch - first);
     convolver.run_slice(images == slice ? *whole : *last, first, images, x, y);

@@ -23,7 +23,8 @@ inline dnnl::memory wrap(const Layout& layout, const void* data) { return {layou
 
 /// A primitive with its description.
 struct Plan {
-  explicit Plan(const dnnl::primitive_desc_base& description) : description(description), primitive(description.get()) {}
+  explicit Plan(const dnnl::primitive_desc_base& description)
+      : description(description), primitive(description.get()) {}
 
   /// Runs it to the end, with a workspace from our allocator.
   void run(Arguments arguments) const;

@@ -44,8 +44,10 @@ template <const auto& M>
 void transform(Square out, Square in, std::int64_t count) {
   vectorised([=] {
     alignas(64) float half[M.rows][M.columns][lanes];
-    for (int j = 0; j < M.columns; ++j) apply_once<M>(half[0][j], M.columns * lanes, in.data + j * in.column_stride, in.row_stride, count);
-    for (int i = 0; i < M.rows; ++i) apply_once<M>(out.data + i * out.row_stride, out.column_stride, half[i][0], lanes, count);
+    for (int j = 0; j < M.columns; ++j)
+      apply_once<M>(half[0][j], M.columns * lanes, in.data + j * in.column_stride, in.row_stride, count);
+    for (int i = 0; i < M.rows; ++i)
+      apply_once<M>(out.data + i * out.row_stride, out.column_stride, half[i][0], lanes, count);
   });
 }
 
@@ -85,8 +87,12 @@ struct Tiled {
 struct Spectrum {
   Spectrum(Range tiles, Range channels) : tiles(tiles), channels(channels) {}
 
-  View view() const { return {values.data(), float32, {products, tiles.count, channels.count}, {plane, channels.count, 1}}; }
-  View transposed() const { return {values.data(), float32, {products, channels.count, tiles.count}, {plane, 1, channels.count}}; }
+  View view() const {
+    return {values.data(), float32, {products, tiles.count, channels.count}, {plane, channels.count, 1}};
+  }
+  View transposed() const {
+    return {values.data(), float32, {products, channels.count, tiles.count}, {plane, 1, channels.count}};
+  }
 
   /// Calls `body(square, tile, first channel, count)` for all of it, on all threads.
   template <class Body>
@@ -141,15 +147,18 @@ void for_each_range(std::int64_t count, std::int64_t most, const Body& body) {
   for (std::int64_t first = 0; first < count; first += size) body(Range{first, std::min(size, count - first)});
 }
 
-std::int64_t count_tiles(const Convolution& p) { return p.batch * ceil_div(p.height.input, 4) * ceil_div(p.width.input, 4); }
+std::int64_t count_tiles(const Convolution& p) {
+  return p.batch * ceil_div(p.height.input, 4) * ceil_div(p.width.input, 4);
+}
 
 }  // namespace
 
 bool suits_winograd(const Convolution& p) {
   const auto is_plain = [](const Axis& axis) { return axis == Axis{.input = axis.input, .kernel = 3, .padding = 1}; };
   // It takes enough tiles to pay for transforming the filters, and tiles that are mostly full.
-  return p.dtype != float64 && is_plain(p.height) && is_plain(p.width) && p.groups == 1 && std::min(p.channels, p.filters) >= 32 &&
-         count_tiles(p) >= 64 && 8 * count_tiles(p) <= p.batch * p.height.input * p.width.input;
+  return p.dtype != float64 && is_plain(p.height) && is_plain(p.width) && p.groups == 1 &&
+         std::min(p.channels, p.filters) >= 32 && count_tiles(p) >= 64 &&
+         8 * count_tiles(p) <= p.batch * p.height.input * p.width.input;
 }
 
 void convolve_winograd(Backend& backend, const Convolution& p, void* x, void* w, void* y) {

@@ -1,10 +1,10 @@
-// Winograd's F(4x4, 3x3) convolution (Lavin and Gray, arXiv 1509.09308). A 4x4 tile of output comes from the 6x6 tile of
-// input under it, d, and a 3x3 filter, g, in 36 products where the direct way takes 144:
+// Winograd's F(4x4, 3x3) convolution (Lavin and Gray, arXiv 1509.09308). A 4x4 tile of output comes from the 6x6 tile
+// of input under it, d, and a 3x3 filter, g, in 36 products where the direct way takes 144:
 //
 //   y = A' [(G g G') * (B' d B)] A           ' transposes, and * is elementwise
 //
-// Summed over channels and taken for many tiles, the 36 products are 36 matmuls. All arithmetic is FP32, with a few times
-// the direct way's rounding error. A value that is not finite spoils the whole tiles that it lies under.
+// Summed over channels and taken for many tiles, the 36 products are 36 matmuls. All arithmetic is FP32, with a few
+// times the direct way's rounding error. A value that is not finite spoils the whole tiles that it lies under.
 #pragma once
 
 #include "halfstep/kernels/backend.h"

@@ -1,4 +1,5 @@
-// The three steps of shared/batch_norm.h, a kernel for each. A block is 32 channels by 8 rows, so a warp reads neighbours.
+// The three steps of shared/batch_norm.h, a kernel for each. A block is 32 channels by 8 rows, so a warp reads
+// neighbours.
 #include "halfstep/kernels/cuda/launch.cuh"
 
 namespace halfstep::kernels::cuda {
@@ -54,7 +55,8 @@ __global__ void batch_norm_solve(const BatchNorm job, const double* parts, std::
   if (c >= job.channels) return;
   double totals[Pass::sums] = {};
   for (int k = 0; k < Pass::sums; ++k) {
-    for (std::int64_t part = threadIdx.x; part < part_count; part += warp_threads) totals[k] += parts[(part * Pass::sums + k) * job.channels + c];
+    for (std::int64_t part = threadIdx.x; part < part_count; part += warp_threads)
+      totals[k] += parts[(part * Pass::sums + k) * job.channels + c];
     totals[k] = fold_warp(totals[k], formula::Add());
   }
   if (threadIdx.x == 0) Pass::solve(job, c, totals, table);
@@ -73,7 +75,8 @@ __global__ void batch_norm_combine(const BatchNorm job, const detail::Wide<Store
     const T d = input<Pass, Stored>(job, 0, at) - mean;
     const T g = input<Pass, Stored>(job, 1, at);
     const T u = input<Pass, Stored>(job, 2, at);
-    for (int j = 0; j < Pass::outputs; ++j) static_cast<Stored*>(job.outputs[j])[at] = convert<Stored>(Pass::combine(j, column, 1, d, g, u));
+    for (int j = 0; j < Pass::outputs; ++j)
+      static_cast<Stored*>(job.outputs[j])[at] = convert<Stored>(Pass::combine(j, column, 1, d, g, u));
   }
 }
 
@@ -96,7 +99,8 @@ void CudaBackend::batch_norm(const BatchNorm& job) {
     using Stored = decltype(stored);
     using T = detail::Wide<Stored>;
     const std::int64_t part_values = part_count * Pass::sums * job.channels;
-    const std::shared_ptr<void> memory = scratch_(part_values * sizeof(double) + Pass::coefficients * job.channels * sizeof(T));
+    const std::shared_ptr<void> memory =
+        scratch_(part_values * sizeof(double) + Pass::coefficients * job.channels * sizeof(T));
     auto* parts = static_cast<double*>(memory.get());
     auto* table = reinterpret_cast<T*>(parts + part_values);
     if (part_count > 0) launch(*this, batch_norm_sums<Pass, Stored>, grid, block, job, parts);

@@ -31,7 +31,8 @@ struct Plan {
 
 /// y, x and w, in the order of `Result`, which also serves as their ids.
 std::array<Shape, 3> shapes_of(const Convolution& p) {
-  return {Shape{p.batch, p.filters, p.height.output(), p.width.output()}, Shape{p.batch, p.channels, p.height.input, p.width.input},
+  return {Shape{p.batch, p.filters, p.height.output(), p.width.output()},
+          Shape{p.batch, p.channels, p.height.input, p.width.input},
           Shape{p.filters, p.channels / p.groups, p.height.kernel, p.width.kernel}};
 }
 
@@ -78,20 +79,25 @@ struct OperationNames {
 constexpr std::array<OperationNames, 3> operation_names = {{
     {CUDNN_BACKEND_OPERATION_CONVOLUTION_FORWARD_DESCRIPTOR, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_ALPHA,
      CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_BETA, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_CONV_DESC,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W},
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_Y, CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_X,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_FORWARD_W},
     {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_DATA_DESCRIPTOR, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_ALPHA,
      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_BETA, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_CONV_DESC,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W},
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_DX,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_DATA_W},
     {CUDNN_BACKEND_OPERATION_CONVOLUTION_BACKWARD_FILTER_DESCRIPTOR, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_ALPHA,
      CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_BETA, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_CONV_DESC,
-     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW},
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DY, CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_X,
+     CUDNN_ATTR_OPERATION_CONVOLUTION_BWD_FILTER_DW},
 }};
 
 /// result = alpha convolution + beta result.
 Descriptor describe_operation(const Key& key) {
   const OperationNames& names = operation_names[static_cast<std::size_t>(key.problem.result)];
   const Descriptor operation(names.kind);
-  const auto set_factors = [&](auto one) { operation.set(names.alpha, one).set(names.beta, key.problem.accumulate ? one : 0); };
+  const auto set_factors = [&](auto one) {
+    operation.set(names.alpha, one).set(names.beta, key.problem.accumulate ? one : 0);
+  };
   key.problem.dtype == float64 ? set_factors(1.0) : set_factors(1.0F);
   return operation.set(names.window, describe_window(key.problem))
       .set(names.y, describe_tensor(key, Result::y))
@@ -102,8 +108,10 @@ Descriptor describe_operation(const Key& key) {
 
 /// It never accepts less precision than the dtype promises. With `picky` it also wants direct sums in a fixed order.
 bool is_acceptable(const Descriptor& configuration, DType dtype, bool picky) {
-  const Descriptor engine = configuration.get_descriptors(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
-  const auto notes = engine.get_list<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
+  const Descriptor engine =
+      configuration.get_descriptors(CUDNN_ATTR_ENGINECFG_ENGINE, CUDNN_BACKEND_ENGINE_DESCRIPTOR, 1).at(0);
+  const auto notes =
+      engine.get_list<cudnnBackendNumericalNote_t>(CUDNN_ATTR_ENGINE_NUMERICAL_NOTE, CUDNN_NUMERICAL_NOTE_TYPE_COUNT);
   return std::ranges::none_of(notes, [&](cudnnBackendNumericalNote_t note) {
     switch (note) {
       case CUDNN_NUMERICAL_NOTE_TENSOR_CORE: return dtype == float32;  // That would be TF32.
@@ -117,17 +125,23 @@ bool is_acceptable(const Descriptor& configuration, DType dtype, bool picky) {
   });
 }
 
-std::optional<Plan> first_plan(cudnnHandle_t handle, const Descriptor& graph, DType dtype, cudnnBackendHeurMode_t mode, bool picky) {
+std::optional<Plan> first_plan(cudnnHandle_t handle, const Descriptor& graph, DType dtype, cudnnBackendHeurMode_t mode,
+                               bool picky) {
   const Descriptor heuristic = Descriptor(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
                                    .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
                                    .set(CUDNN_ATTR_ENGINEHEUR_MODE, mode)
                                    .finalised();
   const std::int64_t count = heuristic.count_descriptors(CUDNN_ATTR_ENGINEHEUR_RESULTS);
-  for (const Descriptor& choice : heuristic.get_descriptors(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, count)) {
+  for (const Descriptor& choice :
+       heuristic.get_descriptors(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, count)) {
     if (!is_acceptable(choice, dtype, picky)) continue;
     const Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-    if (!plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle).set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, choice).try_finalise()) continue;
-    return Plan{plan, static_cast<std::size_t>(plan.get_list<std::int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, 1).at(0))};
+    if (!plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle)
+             .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, choice)
+             .try_finalise())
+      continue;
+    return Plan{
+        plan, static_cast<std::size_t>(plan.get_list<std::int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, 1).at(0))};
   }
   return std::nullopt;
 }
@@ -143,8 +157,10 @@ Plan make_plan(cudnnHandle_t handle, const Key& key) {
     }
   }
   const std::array<Shape, 3> shapes = shapes_of(key.problem);
-  fail("conv2d: cuDNN has no engine for a {} input of shape {} and a weight of shape {}. Try another dtype or a smaller batch.",
-       key.problem.dtype, shapes[1], shapes[2]);
+  fail(
+      "conv2d: cuDNN has no engine for a {} input of shape {} and a weight of shape {}. Try another dtype or a smaller "
+      "batch.",
+      key.problem.dtype, shapes[1], shapes[2]);
 }
 
 }  // namespace
@@ -191,8 +207,12 @@ void CudaBackend::convolve(const Convolution& problem, void* x, void* w, void* y
   const std::array<Shape, 3> shapes = shapes_of(problem);
   const auto result = static_cast<std::size_t>(problem.result);
   std::array<std::shared_ptr<void>, 3> copies;
-  const auto ours = [&](std::size_t i) { return View{given[i], float64, shapes[i], detail::channels_last_strides(shapes[i])}; };
-  const auto theirs = [&](std::size_t i) { return View{copies[i].get(), float64, shapes[i], strides_for_cudnn(shapes[i], float64)}; };
+  const auto ours = [&](std::size_t i) {
+    return View{given[i], float64, shapes[i], detail::channels_last_strides(shapes[i])};
+  };
+  const auto theirs = [&](std::size_t i) {
+    return View{copies[i].get(), float64, shapes[i], strides_for_cudnn(shapes[i], float64)};
+  };
   for (std::size_t i = 0; i < 3; ++i) {
     copies[i] = scratch_(shapes[i].numel() * sizeof(double));
     if (i != result || problem.accumulate) map(formula::Copy(), float64, theirs(i), std::array{ours(i)});

@@ -13,7 +13,8 @@ __global__ void cross_entropy_kernel(const CrossEntropy job) {
   const Stored* x = static_cast<const Stored*>(job.logits) + row * job.classes;
 
   T largest = -INFINITY;
-  for (std::int64_t c = threadIdx.x; c < job.classes; c += block_threads) largest = formula::Maximum()(largest, convert<T>(x[c]));
+  for (std::int64_t c = threadIdx.x; c < job.classes; c += block_threads)
+    largest = formula::Maximum()(largest, convert<T>(x[c]));
   largest = fold_block(largest, formula::Maximum());
 
   T sum = 0;
@@ -33,14 +34,17 @@ __global__ void cross_entropy_kernel(const CrossEntropy job) {
   const T g = static_cast<const T*>(job.g)[row];
   Stored* gradient = static_cast<Stored*>(job.gradient) + row * job.classes;
   for (std::int64_t c = threadIdx.x; c < job.classes; c += block_threads) {
-    gradient[c] = convert<Stored>(job.derivative<T>(job.labels[row], c, std::exp(convert<T>(x[c]) - largest), sum_exp, g));
+    gradient[c] =
+        convert<Stored>(job.derivative<T>(job.labels[row], c, std::exp(convert<T>(x[c]) - largest), sum_exp, g));
   }
 }
 
 }  // namespace
 
 void CudaBackend::cross_entropy(const CrossEntropy& job) {
-  detail::visit_floating(job.dtype, [&](auto stored) { launch(*this, cross_entropy_kernel<decltype(stored)>, job.rows, block_threads, job); });
+  detail::visit_floating(job.dtype, [&](auto stored) {
+    launch(*this, cross_entropy_kernel<decltype(stored)>, job.rows, block_threads, job);
+  });
 }
 
 }  // namespace halfstep::kernels::cuda

@@ -18,7 +18,8 @@ std::string dotted(int version) { return fmt::format("{}.{}", version / 1000, ve
 int count_devices() {
   int count = 0;
   const cudaError_t status = cudaGetDeviceCount(&count);
-  require(status != cudaErrorInsufficientDriver, "the NVIDIA driver is too old for CUDA {}. Update it", dotted(CUDART_VERSION));
+  require(status != cudaErrorInsufficientDriver, "the NVIDIA driver is too old for CUDA {}. Update it",
+          dotted(CUDART_VERSION));
   require(status == cudaSuccess && count > 0, "the NVIDIA driver offers no GPU ({})", cudaGetErrorString(status));
   return count;
 }
@@ -69,7 +70,8 @@ void CudaBackend::copy_from_host(void* data, const void* host, std::size_t bytes
     const std::size_t size = std::min(upload_bytes, bytes - done);
     buffer.wait();
     std::memcpy(buffer.data, static_cast<const std::byte*>(host) + done, size);
-    check(cudaMemcpyAsync(static_cast<std::byte*>(data) + done, buffer.data, size, cudaMemcpyHostToDevice, stream_), "to copy to the GPU");
+    check(cudaMemcpyAsync(static_cast<std::byte*>(data) + done, buffer.data, size, cudaMemcpyHostToDevice, stream_),
+          "to copy to the GPU");
     buffer.record(stream_);
   }
 }
@@ -101,8 +103,10 @@ Reading CudaBackend::read_later(const double* data, std::size_t count) {
   const OnDevice current(index_);
   const std::scoped_lock lock(pinned_mutex_);
   const auto idle = std::ranges::find_if(downloads_, [](const auto& buffer) { return buffer.use_count() == 1; });
-  const std::shared_ptr<Pinned> buffer = idle != downloads_.end() ? *idle : downloads_.emplace_back(std::make_shared<Pinned>(download_bytes));
-  check(cudaMemcpyAsync(buffer->data, data, count * sizeof(double), cudaMemcpyDeviceToHost, stream_), "to copy from the GPU");
+  const std::shared_ptr<Pinned> buffer =
+      idle != downloads_.end() ? *idle : downloads_.emplace_back(std::make_shared<Pinned>(download_bytes));
+  check(cudaMemcpyAsync(buffer->data, data, count * sizeof(double), cudaMemcpyDeviceToHost, stream_),
+        "to copy from the GPU");
   buffer->record(stream_);
   return [this, buffer, count] {
     buffer->wait();
@@ -117,12 +121,13 @@ std::vector<std::string> CudaBackend::describe() const {
   check(cudaDriverGetVersion(&driver), "to ask the driver's version");
   return {fmt::format("{}, compute capability {}.{}, {} MiB", +properties_.name, properties_.major, properties_.minor,
                       properties_.totalGlobalMem >> 20),
-          fmt::format("CUDA {}, with a driver for {}", dotted(CUDART_VERSION), dotted(driver)), "cuBLAS " + cublas_version(),
-          "cuDNN " + cudnn_version()};
+          fmt::format("CUDA {}, with a driver for {}", dotted(CUDART_VERSION), dotted(driver)),
+          "cuBLAS " + cublas_version(), "cuDNN " + cudnn_version()};
 }
 
 void CudaBackend::require_native(const char* op, DType dtype) const {
-  require(is_native(dtype), "{}: the {} has no {}, which came with compute capability 8.0. Use float16.", op, +properties_.name, dtype);
+  require(is_native(dtype), "{}: the {} has no {}, which came with compute capability 8.0. Use float16.", op,
+          +properties_.name, dtype);
 }
 
 }  // namespace halfstep::kernels::cuda

@@ -16,7 +16,11 @@ __global__ void decision_kernel(const Rule rule) {
 }  // namespace
 
 void CudaBackend::run(const Job& job) {
-  std::visit([&]<class Work>(const Work& work) { launch(*this, job_kernel<Work>, blocks_for(*this, work.items()), block_threads, work); }, job);
+  std::visit(
+      [&]<class Work>(const Work& work) {
+        launch(*this, job_kernel<Work>, blocks_for(*this, work.items()), block_threads, work);
+      },
+      job);
 }
 
 void CudaBackend::decide(const Decision& decision) {

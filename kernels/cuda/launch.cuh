@@ -13,11 +13,13 @@ inline constexpr int warp_threads = 32;
 
 /// Enough blocks for `items`, but no more than a few waves. Kernels loop for the rest.
 inline unsigned blocks_for(const CudaBackend& backend, std::int64_t items) {
-  return static_cast<unsigned>(std::clamp<std::int64_t>(ceil_div(items, block_threads), 1, 4 * backend.resident_blocks()));
+  return static_cast<unsigned>(
+      std::clamp<std::int64_t>(ceil_div(items, block_threads), 1, 4 * backend.resident_blocks()));
 }
 
 template <class... Parameters, class... Arguments>
-void launch(const CudaBackend& backend, void (*kernel)(Parameters...), dim3 grid, dim3 block, const Arguments&... arguments) {
+void launch(const CudaBackend& backend, void (*kernel)(Parameters...), dim3 grid, dim3 block,
+            const Arguments&... arguments) {
   const OnDevice current(backend.index());
   kernel<<<grid, block, 0, backend.stream()>>>(arguments...);
   check(cudaGetLastError(), "to launch a kernel");
@@ -30,7 +32,8 @@ __device__ inline std::int64_t item_stride() { return std::int64_t{gridDim.x} * 
 
 template <class Combine, class T>
 __device__ T fold_warp(T value, Combine combine) {
-  for (int distance = warp_threads / 2; distance > 0; distance /= 2) value = combine(value, __shfl_xor_sync(~0U, value, distance));
+  for (int distance = warp_threads / 2; distance > 0; distance /= 2)
+    value = combine(value, __shfl_xor_sync(~0U, value, distance));
   return value;
 }
 

@@ -1,5 +1,5 @@
-// Kernels over many tensors at once. The table of tensors travels as the kernel's argument, so a launch needs no copy, and
-// each block finds its piece in it.
+// Kernels over many tensors at once. The table of tensors travels as the kernel's argument, so a launch needs no copy,
+// and each block finds its piece in it.
 #include "halfstep/kernels/cuda/launch.cuh"
 
 namespace halfstep::kernels::cuda {
@@ -42,7 +42,8 @@ std::vector<Table<Entry>> make_tables(std::span<const Entry> entries) {
   for (const Entry& entry : entries) {
     if (tables.empty() || tables.back().count == Table<Entry>::capacity) tables.emplace_back();
     Table<Entry>& table = tables.back();
-    table.end_block[table.count] = table.blocks() + static_cast<int>(std::max<std::int64_t>(ceil_div(entry.items(), piece_items), 1));
+    table.end_block[table.count] =
+        table.blocks() + static_cast<int>(std::max<std::int64_t>(ceil_div(entry.items(), piece_items), 1));
     table.entries[table.count++] = entry;
   }
   return tables;
@@ -94,7 +95,8 @@ __global__ void count_kernel(const __grid_constant__ Table<Parameter> table, con
 
 void CudaBackend::sum_squares(std::span<const Flat> tensors, double factor, double* out) {
   const std::vector<Table<Flat>> tables = make_tables(tensors);
-  if (tables.size() == 1 && tables[0].blocks() == 1) return launch(*this, squares_kernel, 1, block_threads, tables[0], factor, out);
+  if (tables.size() == 1 && tables[0].blocks() == 1)
+    return launch(*this, squares_kernel, 1, block_threads, tables[0], factor, out);
   std::int64_t blocks = 0;
   for (const Table<Flat>& table : tables) blocks += table.blocks();
   const std::shared_ptr<void> sums = scratch_(blocks * sizeof(double));
@@ -107,12 +109,17 @@ void CudaBackend::sum_squares(std::span<const Flat> tensors, double factor, doub
 }
 
 void CudaBackend::scale(std::span<const Flat> tensors, const double* factor) {
-  for (const Table<Flat>& table : make_tables(tensors)) launch(*this, scale_kernel, table.blocks(), block_threads, table, factor);
+  for (const Table<Flat>& table : make_tables(tensors))
+    launch(*this, scale_kernel, table.blocks(), block_threads, table, factor);
 }
 
 void CudaBackend::update(const UpdateRule& rule, std::span<const Parameter> parameters, const StepState* step) {
   for (const Table<Parameter>& table : make_tables(parameters)) {
-    std::visit([&]<class Rule>(const Rule& chosen) { launch(*this, update_kernel<Rule>, table.blocks(), block_threads, table, chosen, step); }, rule);
+    std::visit(
+        [&]<class Rule>(const Rule& chosen) {
+          launch(*this, update_kernel<Rule>, table.blocks(), block_threads, table, chosen, step);
+        },
+        rule);
     launch(*this, count_kernel, 1, table.count, table, step);
   }
 }

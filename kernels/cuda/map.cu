@@ -1,5 +1,5 @@
-// Elementwise ops. Dtypes are chosen at run time, by a branch that all threads take alike, so each formula needs only a few
-// kernels: one with 16-byte loads for dense floating arrays, and one for any layout in each compute type.
+// Elementwise ops. Dtypes are chosen at run time, by a branch that all threads take alike, so each formula needs only a
+// few kernels: one with 16-byte loads for dense floating arrays, and one for any layout in each compute type.
 #include "halfstep/kernels/cuda/launch.cuh"
 
 namespace halfstep::kernels::cuda {
@@ -66,7 +66,8 @@ __global__ void map_packed(const __grid_constant__ Map<float> map) {
     }
     float out[pack_size];
 #pragma unroll
-    for (int lane = 0; lane < pack_size; ++lane) out[lane] = formula::apply<Formula>(in[0][lane], in[1][lane], in[2][lane]);
+    for (int lane = 0; lane < pack_size; ++lane)
+      out[lane] = formula::apply<Formula>(in[0][lane], in[1][lane], in[2][lane]);
     visit_packable(map.arrays[0].dtype, [&](auto stored) {
       Pack<decltype(stored)> result;
       for (int lane = 0; lane < pack_size; ++lane) result.values[lane] = convert<decltype(stored)>(out[lane]);
@@ -88,24 +89,28 @@ bool is_packable(const Map<float>& map) {
 template <class Formula, class T>
 void launch_map(const CudaBackend& backend, const View& out, std::span<const View> inputs) {
   Map<T> map{{{out.data, out.dtype, T()}}, plan_map(out, inputs)};
-  for (std::size_t k = 0; k < inputs.size(); ++k) map.arrays[k + 1] = {inputs[k].data, inputs[k].dtype, convert<T>(inputs[k].constant)};
+  for (std::size_t k = 0; k < inputs.size(); ++k)
+    map.arrays[k + 1] = {inputs[k].data, inputs[k].dtype, convert<T>(inputs[k].constant)};
   if constexpr (std::is_same_v<T, float>) {
     if (is_packable(map)) {
       const std::int64_t done = map.walk.count / pack_size * pack_size;
       launch(backend, map_packed<Formula>, blocks_for(backend, done / pack_size), block_threads, map);
       map.walk.count -= done;
       for (int k = 0; k < Walk::max_arrays; ++k) {
-        map.arrays[k].data = static_cast<std::byte*>(map.arrays[k].data) + done * map.walk.strides[0][k] * size_of(map.arrays[k].dtype);
+        map.arrays[k].data =
+            static_cast<std::byte*>(map.arrays[k].data) + done * map.walk.strides[0][k] * size_of(map.arrays[k].dtype);
       }
     }
   }
-  if (map.walk.count > 0) launch(backend, map_strided<Formula, T>, blocks_for(backend, map.walk.count), block_threads, map);
+  if (map.walk.count > 0)
+    launch(backend, map_strided<Formula, T>, blocks_for(backend, map.walk.count), block_threads, map);
 }
 
 }  // namespace
 
 void CudaBackend::map(const formula::Any& formula, DType compute, const View& out, std::span<const View> inputs) {
-  formula::visit(formula, compute, [&](auto chosen, auto type) { launch_map<decltype(chosen), decltype(type)>(*this, out, inputs); });
+  formula::visit(formula, compute,
+                 [&](auto chosen, auto type) { launch_map<decltype(chosen), decltype(type)>(*this, out, inputs); });
 }
 
 }  // namespace halfstep::kernels::cuda

@@ -21,7 +21,8 @@ cudaDataType data_type(DType dtype) {
 /// cuBLAS reads by columns, so it sees the transpose of a matrix that lies by rows.
 struct Operand {
   explicit Operand(const View& view)
-      : by_rows(view.strides[2] == 1 && view.strides[1] == view.shape[2]), leading(static_cast<int>(view.shape[by_rows ? 2 : 1])) {}
+      : by_rows(view.strides[2] == 1 && view.strides[1] == view.shape[2]),
+        leading(static_cast<int>(view.shape[by_rows ? 2 : 1])) {}
 
   cublasOperation_t to_get_transpose() const { return by_rows ? CUBLAS_OP_N : CUBLAS_OP_T; }
 
@@ -53,7 +54,8 @@ std::string cublas_version() {
 // It computes out' = b' a', which is out by rows.
 void CudaBackend::matmul(const View& out, const View& a, const View& b, bool accumulate) {
   require_native("matmul", out.dtype);
-  require(std::max(std::ranges::max(a.shape), b.shape[2]) <= INT_MAX, "matmul: cuBLAS takes sizes below 2^31, got {} and {}", a.shape, b.shape);
+  require(std::max(std::ranges::max(a.shape), b.shape[2]) <= INT_MAX,
+          "matmul: cuBLAS takes sizes below 2^31, got {} and {}", a.shape, b.shape);
   const OnDevice current(index_);
   const std::scoped_lock lock(library_mutex_);
   if (!cublas_) cublas_ = std::make_shared<Cublas>(stream_);
@@ -64,10 +66,10 @@ void CudaBackend::matmul(const View& out, const View& a, const View& b, bool acc
     const cudaDataType type = data_type(out.dtype);
     const Operand left(b);
     const Operand right(a);
-    check(cublasGemmStridedBatchedEx(cublas_->handle, left.to_get_transpose(), right.to_get_transpose(), size(out, 2), size(out, 1),
-                                     size(a, 2), &one, b.data, type, left.leading, b.strides[0], a.data, type, right.leading,
-                                     a.strides[0], &kept, out.data, type, size(out, 2), out.strides[0], size(out, 0), compute,
-                                     CUBLAS_GEMM_DEFAULT),
+    check(cublasGemmStridedBatchedEx(cublas_->handle, left.to_get_transpose(), right.to_get_transpose(), size(out, 2),
+                                     size(out, 1), size(a, 2), &one, b.data, type, left.leading, b.strides[0], a.data,
+                                     type, right.leading, a.strides[0], &kept, out.data, type, size(out, 2),
+                                     out.strides[0], size(out, 0), compute, CUBLAS_GEMM_DEFAULT),
           "in matmul");
   };
   out.dtype == float64 ? multiply(1.0, CUBLAS_COMPUTE_64F) : multiply(1.0F, CUBLAS_COMPUTE_32F);

@@ -1,5 +1,5 @@
-// A block is a tile of outputs by lanes, turned so that neighbouring threads read neighbouring memory. A long reduction with
-// few outputs is also split over blocks, and a second launch combines their parts.
+// A block is a tile of outputs by lanes, turned so that neighbouring threads read neighbouring memory. A long reduction
+// with few outputs is also split over blocks, and a second launch combines their parts.
 #include <bit>
 #include <utility>
 
@@ -30,12 +30,14 @@ __global__ void reduce_kernel(const __grid_constant__ Reduction<T> job) {
   const int tile = block_threads / job.lanes;
   const int lane = job.lanes_are_adjacent ? thread % job.lanes : thread / tile;
   const int lane_stride = job.lanes_are_adjacent ? 1 : tile;
-  const std::int64_t output = std::int64_t{blockIdx.x} * tile + (job.lanes_are_adjacent ? thread / job.lanes : thread % tile);
+  const std::int64_t output =
+      std::int64_t{blockIdx.x} * tile + (job.lanes_are_adjacent ? thread / job.lanes : thread % tile);
   const bool is_real = output < job.walk.kept.count;
   const Walk::Offsets start = job.walk.kept.locate(is_real ? output : 0);
 
   T total = job.identity;
-  for (std::int64_t at = std::int64_t{blockIdx.y} * job.lanes + lane; is_real && at < job.walk.reduced.count; at += std::int64_t{gridDim.y} * job.lanes) {
+  for (std::int64_t at = std::int64_t{blockIdx.y} * job.lanes + lane; is_real && at < job.walk.reduced.count;
+       at += std::int64_t{gridDim.y} * job.lanes) {
     total = Combine()(total, detail::load<T>(job.x, job.x_dtype, start.of[0] + job.walk.reduced.locate(at).of[0]));
   }
   for (int half = job.lanes / 2; half > 0; half /= 2) {
@@ -60,7 +62,8 @@ void launch_reduction(const CudaBackend& backend, const Scratch& scratch, Reduct
   const std::int64_t outputs = job.walk.kept.count;
   const std::int64_t length = job.walk.reduced.count;
   job.lanes_are_adjacent = job.walk.reduces_innermost();
-  job.lanes = power_of_two_for(length / 4, job.lanes_are_adjacent ? block_threads : block_threads / power_of_two_for(outputs, warp_threads));
+  job.lanes = power_of_two_for(
+      length / 4, job.lanes_are_adjacent ? block_threads : block_threads / power_of_two_for(outputs, warp_threads));
   const std::int64_t blocks = ceil_div(outputs, block_threads / job.lanes);
   const std::int64_t splits = may_split ? std::min(length / (16 * job.lanes), backend.resident_blocks() / blocks) : 1;
   if (splits <= 1) return launch(backend, reduce_kernel<Combine, T>, blocks, block_threads, job);
@@ -72,7 +75,8 @@ void launch_reduction(const CudaBackend& backend, const Scratch& scratch, Reduct
   job.x = std::exchange(job.parts, nullptr);
   job.x_dtype = detail::dtype_of<T>();
   job.walk.reduced = {.rank = 1, .count = splits, .sizes = {splits}, .strides = {{outputs}}};
-  for (std::int64_t d = 0, stride = 1; d < job.walk.kept.rank; stride *= job.walk.kept.sizes[d++]) job.walk.kept.strides[d][0] = stride;
+  for (std::int64_t d = 0, stride = 1; d < job.walk.kept.rank; stride *= job.walk.kept.sizes[d++])
+    job.walk.kept.strides[d][0] = stride;
   launch_reduction<Combine>(backend, scratch, job, false);
 }
 
@@ -81,7 +85,8 @@ void launch_reduction(const CudaBackend& backend, const Scratch& scratch, Reduct
 void CudaBackend::reduce(Reducer reducer, const View& out, const View& x, double divisor) {
   visit_reducer(reducer, x.dtype, [&](auto combine, auto identity) {
     using T = decltype(identity);
-    const Reduction<T> job{ReductionWalk(out, x), x.data, x.dtype, out.data, out.dtype, identity, static_cast<T>(divisor)};
+    const Reduction<T> job{ReductionWalk(out, x),  x.data, x.dtype, out.data, out.dtype, identity,
+                           static_cast<T>(divisor)};
     launch_reduction<decltype(combine)>(*this, scratch_, job, true);
   });
 }

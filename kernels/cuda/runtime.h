@@ -32,8 +32,8 @@ class OnDevice {
   int previous_;
 };
 
-/// Page-locked host memory, which a copy can use while the host goes on, and an event for the end of that copy. Back ends
-/// live until the process ends, and so do these.
+/// Page-locked host memory, which a copy can use while the host goes on, and an event for the end of that copy. Back
+/// ends live until the process ends, and so do these.
 struct Pinned {
   explicit Pinned(std::size_t bytes) {
     check(cudaMallocHost(&data, bytes), "to allocate pinned memory");

@@ -23,9 +23,9 @@ struct CrossEntropy {
   const std::int64_t* labels = nullptr;
   Fault* fault = nullptr;
 
-  void* losses = nullptr;       ///< The forward pass's result.
-  const void* g = nullptr;      ///< Given in the backward pass alone.
-  void* gradient = nullptr;     ///< The backward pass's result.
+  void* losses = nullptr;    ///< The forward pass's result.
+  const void* g = nullptr;   ///< Given in the backward pass alone.
+  void* gradient = nullptr;  ///< The backward pass's result.
 
   /// What both passes need of a row.
   template <class T>

@@ -140,27 +140,27 @@ struct AdaHessian {
     const std::int64_t probed = p.counts[1] + (p.curvature != nullptr ? 1 : 0);
     // A parameter that has yet to meet a probe has no step size, and waits for one.
     const double lr = probed > 0 ? p.lr : 0;
-    return [w = static_cast<W*>(p.weight), gradient = static_cast<const T*>(p.gradient), m = static_cast<T*>(p.first),
-            v = static_cast<T*>(p.second), h = static_cast<const T*>(p.curvature), size = p.size,
-            length = p.block_length, stride = p.block_stride, clip = T(clip_factor),
-            rate = T(lr * debias(beta1, p.counts[0] + 1)), debias2 = T(probed > 0 ? debias(beta2, probed) : 1),
-            keep = T(1 - lr * p.weight_decay), new1 = T(1 - beta1), old2 = T(beta2), new2 = T(1 - beta2),
-            floor = T(eps), power = T(hessian_power)](std::int64_t block) {
-      const std::int64_t begin = stride == 1 ? block * length : block / stride * stride * length + block % stride;
-      const std::int64_t end = begin + length * stride < size ? begin + length * stride : size;
-      if (h != nullptr) {
-        T sum = 0;
-        T count = 0;
-        for (std::int64_t i = begin; i < end; i += stride, ++count) sum += std::fabs(h[i]);
-        v[block] = old2 * v[block] + new2 * (sum / count) * (sum / count);
-      }
-      const T root = std::sqrt(v[block] * debias2);
-      const T step = rate / ((power == 1 ? root : std::pow(root, power)) + floor);
-      for (std::int64_t i = begin; i < end; i += stride) {
-        m[i] += new1 * (clip * gradient[i] - m[i]);
-        w[i] = detail::convert<W>(keep * detail::convert<T>(w[i]) - step * m[i]);
-      }
-    };
+    return
+        [w = static_cast<W*>(p.weight), gradient = static_cast<const T*>(p.gradient), m = static_cast<T*>(p.first),
+         v = static_cast<T*>(p.second), h = static_cast<const T*>(p.curvature), size = p.size, length = p.block_length,
+         stride = p.block_stride, clip = T(clip_factor), rate = T(lr * debias(beta1, p.counts[0] + 1)),
+         debias2 = T(probed > 0 ? debias(beta2, probed) : 1), keep = T(1 - lr * p.weight_decay), new1 = T(1 - beta1),
+         old2 = T(beta2), new2 = T(1 - beta2), floor = T(eps), power = T(hessian_power)](std::int64_t block) {
+          const std::int64_t begin = stride == 1 ? block * length : block / stride * stride * length + block % stride;
+          const std::int64_t end = begin + length * stride < size ? begin + length * stride : size;
+          if (h != nullptr) {
+            T sum = 0;
+            T count = 0;
+            for (std::int64_t i = begin; i < end; i += stride, ++count) sum += std::fabs(h[i]);
+            v[block] = old2 * v[block] + new2 * (sum / count) * (sum / count);
+          }
+          const T root = std::sqrt(v[block] * debias2);
+          const T step = rate / ((power == 1 ? root : std::pow(root, power)) + floor);
+          for (std::int64_t i = begin; i < end; i += stride) {
+            m[i] += new1 * (clip * gradient[i] - m[i]);
+            w[i] = detail::convert<W>(keep * detail::convert<T>(w[i]) - step * m[i]);
+          }
+        };
   }
 };
 

@@ -8,16 +8,18 @@ TEST_CASE("each op runs in the precision of its rule", "[device]") {
   const hs::amp::Autocast autocast(low);
   const Tensor wide = hs::ones({2, 2, 2, 2}, {.device = device});
   const Tensor narrow = hs::cast(wide, low);
-  for (const Tensor& y : {hs::matmul(wide, narrow), hs::linear(wide, hs::ones({3, 2}, {.device = device})), hs::conv2d(wide, wide),
-                          hs::scaled_dot_product_attention(wide, wide, wide), narrow * narrow + 1, hs::cat({narrow, narrow}), hs::relu(narrow),
-                          hs::max_pool2d(narrow, 2), hs::dropout(narrow), hs::flatten(narrow),
-                          hs::batch_norm(narrow, {.weight = hs::ones({2}, {.device = device})})}) {
+  for (const Tensor& y :
+       {hs::matmul(wide, narrow), hs::linear(wide, hs::ones({3, 2}, {.device = device})), hs::conv2d(wide, wide),
+        hs::scaled_dot_product_attention(wide, wide, wide), narrow * narrow + 1, hs::cat({narrow, narrow}),
+        hs::relu(narrow), hs::max_pool2d(narrow, 2), hs::dropout(narrow), hs::flatten(narrow),
+        hs::batch_norm(narrow, {.weight = hs::ones({2}, {.device = device})})}) {
     CHECK(y.dtype() == low);
   }
-  for (const Tensor& y : {hs::exp(narrow), hs::log(narrow), hs::pow(narrow, 2), hs::rsqrt(narrow), hs::softmax(narrow, 1), hs::sum(narrow),
-                          hs::mean(narrow), hs::var(narrow), hs::layer_norm(narrow, {2}), hs::mse_loss(narrow, narrow),
-                          hs::cross_entropy(narrow, hs::zeros({2, 2, 2}, {.dtype = hs::int64, .device = device})), narrow + wide,
-                          hs::cat({narrow, wide}), hs::where(wide > 0, narrow, wide), hs::relu(wide)}) {
+  for (const Tensor& y :
+       {hs::exp(narrow), hs::log(narrow), hs::pow(narrow, 2), hs::rsqrt(narrow), hs::softmax(narrow, 1),
+        hs::sum(narrow), hs::mean(narrow), hs::var(narrow), hs::layer_norm(narrow, {2}), hs::mse_loss(narrow, narrow),
+        hs::cross_entropy(narrow, hs::zeros({2, 2, 2}, {.dtype = hs::int64, .device = device})), narrow + wide,
+        hs::cat({narrow, wide}), hs::where(wide > 0, narrow, wide), hs::relu(wide)}) {
     CHECK(y.dtype() == hs::float32);
   }
   const Tensor exact = hs::cast(wide, hs::float64);

@@ -7,7 +7,9 @@ namespace {
 using hs::data::open_images;
 using Labels = std::vector<std::int64_t>;
 
-Tensor pixels_of(const hs::data::Image& image) { return hs::tensor(Values(image.pixels.begin(), image.pixels.end()), {image.height, image.width, 3}); }
+Tensor pixels_of(const hs::data::Image& image) {
+  return hs::tensor(Values(image.pixels.begin(), image.pixels.end()), {image.height, image.width, 3});
+}
 
 }  // namespace
 
@@ -48,7 +50,8 @@ TEST_CASE("an IDX file that is cut short or inconsistent is refused by name") {
   refuses(images, "labels are missing");
   write_file(folder / "a-labels-idx1-ubyte", idx_bytes({2}, "12"));
   for (const std::string& whole : {images, gzipped(images)}) {
-    for (std::size_t size = 0; size < whole.size(); ++size) refuses(whole.substr(0, size), size < 4 ? ": it" : "cut short");
+    for (std::size_t size = 0; size < whole.size(); ++size)
+      refuses(whole.substr(0, size), size < 4 ? ": it" : "cut short");
   }
   std::string damaged = gzipped(images);
   damaged[damaged.size() - 6] ^= 1;
@@ -68,7 +71,8 @@ TEST_CASE("class folders are read in sorted order, without hidden files") {
   write_file(folder / (above + "train/1.PNG"), png_bytes(image));
   write_file(folder / (above + "bus/deeper/2.jpeg"), jpeg_bytes(image));
   write_file(folder / (above + "bus/really-a-png.jpg"), png_bytes(image));
-  for (const char* junk : {"bus/._1.jpg", "bus/Thumbs.db", ".ipynb_checkpoints/x.png", "__MACOSX/bus/1.jpg", "notes.txt"}) {
+  for (const char* junk :
+       {"bus/._1.jpg", "bus/Thumbs.db", ".ipynb_checkpoints/x.png", "__MACOSX/bus/1.jpg", "notes.txt"}) {
     write_file(folder / (above + junk), "junk");
   }
   if (!above.empty()) write_file(folder / "val/bus/3.png", png_bytes(image));
@@ -107,14 +111,17 @@ TEST_CASE("resizing averages away fine detail and keeps the centre") {
 TEST_CASE("batches are normalised, and augmentation only shifts and mirrors") {
   hs::manual_seed(0);
   const hs::data::Image image{2, 2, {0, 0, 0, 85, 85, 85, 170, 170, 170, 255, 255, 255}};
-  const hs::data::ImageSet set({.name = "", .labels = {0}, .read = [&](std::int64_t) { return hs::data::Image(image); }}, 2);
+  const hs::data::ImageSet set(
+      {.name = "", .labels = {0}, .read = [&](std::int64_t) { return hs::data::Image(image); }}, 2);
   const Labels repeated(200, 0);
   const Tensor standard = set.batch(repeated, set.measure(repeated));
   check_close(hs::mean(standard), {0});
   check_close(hs::var(standard, {}, {.correction = 0}), {1});
 
   const hs::data::Normalisation thirds{{0, 0, 0}, {1.0 / 3, 1.0 / 3, 1.0 / 3}};
-  const auto mean_image = [&](const hs::data::Augmentation& how) { return hs::mean(set.batch(repeated, thirds, how), {0, 1}); };
+  const auto mean_image = [&](const hs::data::Augmentation& how) {
+    return hs::mean(set.batch(repeated, thirds, how), {0, 1});
+  };
   check_close(mean_image({.flip = true}), {0.5, 0.5, 2.5, 2.5}, 0.1);
   check_close(mean_image({.shift = 1}), {1, 4.0 / 3, 5.0 / 3, 2}, 0.2);
 }

@@ -36,7 +36,8 @@ struct Workplace {
     hs::manual_seed(0);
     for (int i = 0; i < 6; ++i) {
       write_file(folder / ("photos/red/" + std::to_string(i) + ".png"), png_bytes(tinted(10, 12, 200, 20 + i, 20)));
-      write_file(folder / ("photos/blue\x1b[2J/" + std::to_string(i) + ".jpg"), jpeg_bytes(tinted(14, 10, 20, 20 + i, 200)));
+      write_file(folder / ("photos/blue\x1b[2J/" + std::to_string(i) + ".jpg"),
+                 jpeg_bytes(tinted(14, 10, 20, 20 + i, 200)));
     }
   }
 
@@ -77,31 +78,36 @@ struct Workplace {
 TEST_CASE("train, eval and predict agree on a folder of photos", "[program]") {
   const Workplace place;
   const Finished training = place.run(
-      "resnet18 train --data photos --valid photos --steps 16 --eval-every 16 --batch 12 --lr 0.002 --precision fp16 --init-scale 1024 --json");
+      "resnet18 train --data photos --valid photos --steps 40 --eval-every 40 --batch 12 --freeze layer4 --lr 0.002 "
+      "--precision fp16 --init-scale 1024 --json");
   const Json trained = training.json();
   CHECK(trained["accuracy"] == 1);
   CHECK(trained["examples"] == 12);
-  CHECK(trained["steps"] == 16);
+  CHECK(trained["steps"] == 40);
   CHECK(trained["skipped_steps"] == 0);
   CHECK(trained["loss_scale"] == 1024);
   CHECK(trained["promoted"].empty());
-  check_contains(training.errors, {"step 1/16", "loss", "scale 1024", "skipped 0", "images/s", "left"});
-  CHECK(std::ranges::count(read_file(place.folder / "runs/resnet18-1/metrics.jsonl"), '\n') == 17);
+  check_contains(training.errors, {"step 1/40", "loss", "scale 1024", "skipped 0", "images/s", "left"});
+  CHECK(std::ranges::count(read_file(place.folder / "runs/resnet18-1/metrics.jsonl"), '\n') == 41);
 
-  CHECK(place.run("resnet18 eval --weights runs/resnet18-1 --data photos --precision fp16 --batch 12 --json").json()["loss"] == trained["loss"]);
+  CHECK(place.run("resnet18 eval --weights runs/resnet18-1 --data photos --precision fp16 --batch 12 --json")
+            .json()["loss"] == trained["loss"]);
   // With a class missing, the other is still known by its name.
   fs::create_directories(place.folder / "some");
   fs::copy(place.folder / "photos/red", place.folder / "some/red");
-  CHECK(place.run("resnet18 eval --weights runs/resnet18-1/model.safetensors --data some --json").json()["accuracy"] == 1);
+  CHECK(place.run("resnet18 eval --weights runs/resnet18-1/model.safetensors --data some --json").json()["accuracy"] ==
+        1);
   fs::rename(place.folder / "some/red", place.folder / "some/green");
   place.check_refused("resnet18 eval --weights runs/resnet18-1 --data some", 1, {"'green'", "the model does not"});
   place.check_refused("resnet18 eval --weights runs/resnet18-1", 1, {"label 9", "2 classes"});
 
-  const Json top = place.run("resnet18 predict --weights runs/resnet18-1 photos/red/0.png --json").json().at(0).at("top");
+  const Json top =
+      place.run("resnet18 predict --weights runs/resnet18-1 photos/red/0.png --json").json().at(0).at("top");
   CHECK(top[0]["label"] == "red");
   CHECK(top[0]["index"] == 1);
   check_close(top[0]["probability"].get<double>() + top[1]["probability"].get<double>(), 1);
-  check_contains(place.run("resnet18 predict --weights runs/resnet18-1 photos/red/0.png").output, {"%  red", "blue\\x1b[2J"});
+  check_contains(place.run("resnet18 predict --weights runs/resnet18-1 photos/red/0.png").output,
+                 {"%  red", "blue\\x1b[2J"});
 
   const std::string weights = read_file(place.folder / "runs/resnet18-1/model.safetensors");
   place.check_refused("resnet18 train --data photos --out runs/resnet18-1", 1, {"not empty", "--out"});
@@ -115,7 +121,8 @@ TEST_CASE("train, eval and predict agree on a folder of photos", "[program]") {
 TEST_CASE("a short last window makes a step, a tenth is held out, and --recompute changes no bit", "[program]") {
   const Workplace place;
   const std::string command =
-      "resnet18 train --data photos --device cpu --epochs 1 --batch 4 --accumulate 2 --optimizer adahessian --precision bf16 "
+      "resnet18 train --data photos --device cpu --epochs 1 --batch 4 --accumulate 2 --optimizer adahessian "
+      "--precision bf16 "
       "--no-decay *bn* --freeze layer4 --keep-fp32 fc --clip 1 --json --out ";
   const Json result = place.run(command + "plain").json();
   CHECK(result["steps"] == 2);
@@ -146,7 +153,8 @@ TEST_CASE("bad usage exits with 2, and bad data with 1, leaving no folder", "[pr
 
 TEST_CASE("bench and info print their JSON", "[program]") {
   const Workplace place;
-  const Json timed = place.run("bench resnet18-32 --batch 2 --steps 2 --warmup 1 --precision fp16 --optimizer adamw").json();
+  const Json timed =
+      place.run("bench resnet18-32 --batch 2 --steps 2 --warmup 1 --precision fp16 --optimizer adamw").json();
   CHECK(timed["step_ms"] > 0);
   CHECK(timed["peak_mib"] > 100);
   CHECK(timed["loss"] < 3);

@@ -24,7 +24,9 @@ struct NoisyStack : hs::nn::Layer<NoisyStack> {
     if (!recompute) return second(first(first(first(embedding(ids)))) * 2);
     Tensor x = hs::checkpoint(embedding, ids);
     for (int i = 0; i < 2; ++i) x = hs::checkpoint(first, x);
-    const auto nested = [this](const Tensor& in, double factor) { return hs::checkpoint(second, hs::checkpoint(first, in) * factor); };
+    const auto nested = [this](const Tensor& in, double factor) {
+      return hs::checkpoint(second, hs::checkpoint(first, in) * factor);
+    };
     return hs::checkpoint(nested, x, 2.0);
   }
 
@@ -45,7 +47,8 @@ TEST_CASE("A6: a checkpointed batch norm tracks its batch once", "[device]") {
   check_close(norm.bias.grad(), {2});
 }
 
-TEST_CASE("A7, A8: checkpoints restore randomness, autocast and policy, nest, and need no input with a gradient", "[device]") {
+TEST_CASE("A7, A8: checkpoints restore randomness, autocast and policy, nest, and need no input with a gradient",
+          "[device]") {
   FOR_EACH_DEVICE();
   const NoisyStack stack(device);
   const auto run = [&](bool recompute) {
@@ -55,7 +58,8 @@ TEST_CASE("A7, A8: checkpoints restore randomness, autocast and policy, nest, an
       return hs::sum(hs::pow(stack(recompute), 2));
     }();
     std::vector<Tensor> results = hs::grad(loss, stack.parameters(), {.create_graph = true});
-    for (const Tensor& second : hs::grad(hs::sum(results[1] * results[1]), stack.parameters())) results.push_back(second);
+    for (const Tensor& second : hs::grad(hs::sum(results[1] * results[1]), stack.parameters()))
+      results.push_back(second);
     results.push_back(hs::rand({4}));
     return results;
   };

@@ -72,7 +72,8 @@ TEST_CASE("grad says what to call when there is nothing to differentiate") {
   check_error([&] { hs::grad(hs::sum(hs::grad(hs::sum(w * w), {w})[0]), {w}); }, {".create_graph = true"});
   check_error([&] { hs::backward(hs::mean(w > 1)); }, {"no derivative", "sigmoid"});
   check_error([&] { hs::grad(hs::argmax(w), {w}); }, {"no derivative", "softmax"});
-  check_error([&] { hs::backward(hs::sum(w * hs::cast(w, hs::int64))); }, {"cast to int64 has no derivative", "detach"});
+  check_error([&] { hs::backward(hs::sum(w * hs::cast(w, hs::int64))); },
+              {"cast to int64 has no derivative", "detach"});
   check_error([] { hs::arange(2).set_requires_grad(true); }, {"floating", "int64"});
 }
 
@@ -81,7 +82,9 @@ TEST_CASE("gradcheck catches a wrong derivative at the order where it is wrong")
   const auto cut = [](const std::vector<Tensor>& in) { return in[0] * hs::detach(in[0]); };
   check_error([&] { hs::gradcheck(cut, {x}); }, {"derivative 1", "input 0"});
   // Its value and slope are those of x^2, but its slope is a constant.
-  const auto tangent = [](const std::vector<Tensor>& in) { return hs::detach(in[0]) * (2 * in[0] - hs::detach(in[0])); };
+  const auto tangent = [](const std::vector<Tensor>& in) {
+    return hs::detach(in[0]) * (2 * in[0] - hs::detach(in[0]));
+  };
   CHECK(hs::gradcheck(tangent, {x}));
   check_error([&] { hs::gradcheck(tangent, {x}, {.order = 2}); }, {"derivative 2"});
   check_error([&] { hs::gradcheck(cut, {parameter({1})}); }, {"float64"});

@@ -4,7 +4,9 @@ namespace test {
 namespace {
 
 /// The gradient of sum(y), still on the tape.
-Tensor slope(const Tensor& y, const Tensor& x) { return hs::grad(hs::sum(y), {x}, {.create_graph = true, .allow_unused = true})[0]; }
+Tensor slope(const Tensor& y, const Tensor& x) {
+  return hs::grad(hs::sum(y), {x}, {.create_graph = true, .allow_unused = true})[0];
+}
 
 /// A Hessian-vector product for the sum of `function`'s squares, in FP32.
 Tensor curvature_of(const std::function<Tensor(const Tensor&)>& function, const Tensor& values, hs::DType dtype) {

@@ -12,7 +12,8 @@ namespace {
 
 enum class Variant : std::uint8_t { plain, strided, broadcast, empty, not_finite };
 
-constexpr std::array all_variants = {Variant::plain, Variant::strided, Variant::broadcast, Variant::empty, Variant::not_finite};
+constexpr std::array all_variants = {Variant::plain, Variant::strided, Variant::broadcast, Variant::empty,
+                                     Variant::not_finite};
 constexpr std::array variant_names = {"plain", "strided", "broadcast", "empty", "not finite"};
 constexpr std::array floating_dtypes = {hs::float64, hs::float32, hs::float16, hs::bfloat16};
 
@@ -180,7 +181,8 @@ TEST_CASE("op table: three derivatives match finite differences", "[device][ops]
   FOR_EACH_DEVICE();
   for_each_case(std::array{Variant::strided}, [&](const OpRow& row, Variant variant) {
     if (!is_differentiable(row)) return;
-    CHECK_NOTHROW(hs::gradcheck(row.op, place(row, draw_inputs(row, variant, 0), variant, device, hs::float64), {.order = 3}));
+    CHECK_NOTHROW(
+        hs::gradcheck(row.op, place(row, draw_inputs(row, variant, 0), variant, device, hs::float64), {.order = 3}));
   });
 }
 

@@ -54,7 +54,8 @@ TEST_CASE("wrong shapes and dtypes are named, with their values") {
   const Tensor x = hs::ones({2, 3});
   const Tensor image = hs::ones({1, 3, 4, 4});
   check_error([&] { hs::matmul(x, x); }, {"matmul: inner sizes must agree, got (2, 3) and (2, 3)"});
-  check_error([&] { hs::matmul(x, hs::ones({3}, {.dtype = hs::float16})); }, {"matmul", "float32 and float16", "Autocast"});
+  check_error([&] { hs::matmul(x, hs::ones({3}, {.dtype = hs::float16})); },
+              {"matmul", "float32 and float16", "Autocast"});
   check_error([&] { x + hs::ones({2}); }, {"add", "(2, 3) and (2)"});
   check_error([&] { x + Tensor(); }, {"add", "undefined"});
   check_error([&] { hs::reshape(x, {4, -1}); }, {"reshape", "(2, 3)", "(4, -1)"});
@@ -84,8 +85,11 @@ TEST_CASE("wrong shapes and dtypes are named, with their values") {
 TEST_CASE("a label or an index out of range is named, and the device stays usable", "[device]") {
   FOR_EACH_DEVICE();
   const Tensor x = hs::ones({2, 3}, {.device = device});
-  const auto positions = [&](double second) { return hs::tensor({0, second}, {2}, {.dtype = hs::int64, .device = device}); };
-  check_error([&] { hs::cross_entropy(x, positions(3)).item(); }, {"cross_entropy: label 3 is outside 0 to 2", "ignore_index"});
+  const auto positions = [&](double second) {
+    return hs::tensor({0, second}, {2}, {.dtype = hs::int64, .device = device});
+  };
+  check_error([&] { hs::cross_entropy(x, positions(3)).item(); },
+              {"cross_entropy: label 3 is outside 0 to 2", "ignore_index"});
   check_error([&] { hs::cross_entropy(x, positions(-1)).item(); }, {"label -1"});
   check_error([&] { hs::embedding(positions(2), x).to_vector(); }, {"index 2 is outside 0 to 1"});
   check_close(hs::cross_entropy(x, positions(2)), {1.0986123});

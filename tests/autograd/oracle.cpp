@@ -18,7 +18,8 @@ Index broadcast_shape(const Arrays& inputs) {
   return shape;
 }
 
-std::int64_t slide(std::int64_t size, std::int64_t kernel, std::int64_t stride, std::int64_t padding, std::int64_t dilation) {
+std::int64_t slide(std::int64_t size, std::int64_t kernel, std::int64_t stride, std::int64_t padding,
+                   std::int64_t dilation) {
   return (size + 2 * padding - dilation * (kernel - 1) - 1) / stride + 1;
 }
 
@@ -26,7 +27,8 @@ std::int64_t slide(std::int64_t size, std::int64_t kernel, std::int64_t stride, 
 
 double Array::operator()(const Index& index) const {
   std::int64_t at = 0;
-  for (std::size_t d = 0; d < shape.size(); ++d) at = at * shape[d] + (shape[d] == 1 ? 0 : index[index.size() - shape.size() + d]);
+  for (std::size_t d = 0; d < shape.size(); ++d)
+    at = at * shape[d] + (shape[d] == 1 ? 0 : index[index.size() - shape.size() + d]);
   return values.at(at);
 }
 
@@ -107,7 +109,8 @@ Array matmul(const Array& a, const Array& b) {
 }
 
 Array conv2d(const Array& x, const Array& w, const Array& bias, const hs::Conv2dOptions& o) {
-  const Index shape = {x.shape[0], w.shape[0], slide(x.shape[2], w.shape[2], o.stride.height, o.padding.height, o.dilation.height),
+  const Index shape = {x.shape[0], w.shape[0],
+                       slide(x.shape[2], w.shape[2], o.stride.height, o.padding.height, o.dilation.height),
                        slide(x.shape[3], w.shape[3], o.stride.width, o.padding.width, o.dilation.width)};
   return generate(shape, [&](const Index& i) {
     double sum = bias({i[1]});
@@ -129,7 +132,9 @@ Array max_pool2d(const Array& x, hs::Size2d kernel, hs::Size2d stride, hs::Size2
     return largest(generate({kernel.height, kernel.width}, [&](const Index& tap) {
                      const std::int64_t row = i[2] * stride.height - padding.height + tap[0];
                      const std::int64_t column = i[3] * stride.width - padding.width + tap[1];
-                     return row < 0 || row >= x.shape[2] || column < 0 || column >= x.shape[3] ? -inf : x({i[0], i[1], row, column});
+                     return row < 0 || row >= x.shape[2] || column < 0 || column >= x.shape[3]
+                                ? -inf
+                                : x({i[0], i[1], row, column});
                    }).values);
   });
 }

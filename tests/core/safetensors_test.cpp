@@ -14,9 +14,12 @@ std::string safetensors_bytes(const std::string& header, const std::string& data
 TEST_CASE("safetensors keeps every dtype, layout and odd shape", "[device]") {
   FOR_EACH_DEVICE();
   const TemporaryFolder folder;
-  hs::StateDict state = {{"scalar", hs::ones({}, {.device = device})}, {"empty \"é\"", hs::ones({0, 3}, {.device = device})}};
-  for (const hs::DType dtype : {hs::float16, hs::bfloat16, hs::float32, hs::float64, hs::int64, hs::uint8, hs::boolean}) {
-    state[to_string(dtype)] = hs::transpose(hs::reshape(hs::arange(15, {.dtype = dtype, .device = device}), {3, 5}), 0, 1);
+  hs::StateDict state = {{"scalar", hs::ones({}, {.device = device})},
+                         {"empty \"é\"", hs::ones({0, 3}, {.device = device})}};
+  for (const hs::DType dtype :
+       {hs::float16, hs::bfloat16, hs::float32, hs::float64, hs::int64, hs::uint8, hs::boolean}) {
+    state[to_string(dtype)] =
+        hs::transpose(hs::reshape(hs::arange(15, {.dtype = dtype, .device = device}), {3, 5}), 0, 1);
   }
   hs::save(folder / "a.safetensors", state);
   check_identical(hs::load(folder / "a.safetensors"), state);

@@ -40,10 +40,10 @@ TEST_CASE("every FP16 value and every tie between neighbours converts by the for
   int wrong = 0;
   for (unsigned bits = 0; bits < 0x7c00; ++bits) {
     const float tie = (value_of(bits) + value_of(bits + 1)) / 2;
-    const bool is_right = Half{static_cast<std::uint16_t>(bits)}.widen() == value_of(bits) &&
-                          Half::round(-value_of(bits)).bits == (bits | 0x8000) && Half::round(tie).bits == bits + bits % 2 &&
-                          Half::round(std::nextafter(tie, 0.0F)).bits == bits &&
-                          Half::round(std::nextafter(tie, 1e9F)).bits == bits + 1;
+    const bool is_right =
+        Half{static_cast<std::uint16_t>(bits)}.widen() == value_of(bits) &&
+        Half::round(-value_of(bits)).bits == (bits | 0x8000) && Half::round(tie).bits == bits + bits % 2 &&
+        Half::round(std::nextafter(tie, 0.0F)).bits == bits && Half::round(std::nextafter(tie, 1e9F)).bits == bits + 1;
     wrong += is_right ? 0 : 1;
   }
   CHECK(wrong == 0);
@@ -93,7 +93,8 @@ TEST_CASE("reshape agrees with a contiguous copy for every order of dimensions")
 
 TEST_CASE("printing shows values, shape, dtype and device") {
   const auto text = [](const Tensor& t) { return (std::ostringstream() << t).str(); };
-  CHECK(text(hs::tensor({1, 2.5, 3, inf}, {2, 2})) == "tensor([[1, 2.5],\n        [3, inf]], shape (2, 2), float32, cpu)");
+  CHECK(text(hs::tensor({1, 2.5, 3, inf}, {2, 2})) ==
+        "tensor([[1, 2.5],\n        [3, inf]], shape (2, 2), float32, cpu)");
   CHECK(text(hs::arange(2000)) == "tensor([0, 1, 2, ..., 1997, 1998, 1999], shape (2000), int64, cpu)");
   CHECK(text(hs::ones({}) > 0) == "tensor(true, shape (), boolean, cpu)");
   CHECK(text(Tensor()) == "tensor(undefined)");
@@ -163,7 +164,8 @@ TEST_CASE("the allocator counts live and peak bytes, and gives its cache back", 
 
 TEST_CASE("running out of memory is an error that says what to do", "[device]") {
   FOR_EACH_DEVICE();
-  check_error([&] { hs::zeros({1 << 22, 1 << 22}, {.device = device}); }, {"out of memory on " + to_string(device), "MiB", "smaller batch"});
+  check_error([&] { hs::zeros({1 << 22, 1 << 22}, {.device = device}); },
+              {"out of memory on " + to_string(device), "MiB", "smaller batch"});
   check_error([&] { hs::zeros({1LL << 40, 1LL << 40}, {.device = device}); }, {"out of memory"});
   CHECK(hs::ones({}, {.device = device}).item() == 1);
 }

@@ -1,5 +1,5 @@
-// The op table's tensors are small. These reach the paths that only large ones take: threads, split reductions, Winograd's
-// convolution and the widening of a batch in slices.
+// The op table's tensors are small. These reach the paths that only large ones take: threads, split reductions,
+// Winograd's convolution and the widening of a batch in slices.
 #include "halfstep/autograd/ops/norms.h"
 #include "halfstep/tests/support.h"
 
@@ -9,9 +9,12 @@ namespace {
 using Operation = std::function<Tensor(const std::vector<Tensor>&)>;
 
 /// The result and its gradients, from inputs that BF16 holds exactly.
-std::vector<Tensor> result_and_gradients(const Operation& op, const std::vector<hs::Shape>& shapes, hs::Device device, hs::DType dtype) {
+std::vector<Tensor> result_and_gradients(const Operation& op, const std::vector<hs::Shape>& shapes, hs::Device device,
+                                         hs::DType dtype) {
   hs::manual_seed(0);
-  const auto draw = [&](const hs::Shape& shape) { return hs::to(hs::cast(hs::randint(-64, 65, shape) / 64, dtype), device); };
+  const auto draw = [&](const hs::Shape& shape) {
+    return hs::to(hs::cast(hs::randint(-64, 65, shape) / 64, dtype), device);
+  };
   std::vector<Tensor> inputs;
   inputs.reserve(shapes.size());
   for (const hs::Shape& shape : shapes) inputs.push_back(draw(shape).set_requires_grad());
@@ -42,12 +45,14 @@ TEST_CASE("large convolutions match FP64", "[device]") {
   SECTION("tiles in several ranges") { check_against_fp64(same, {{3, 32, 60, 60}, {32, 32, 3, 3}}, device); }
   SECTION("filters in several parts") { check_against_fp64(same, {{64, 250, 3, 4}, {270, 250, 3, 3}}, device); }
   SECTION("with a bias") {
-    check_against_fp64([](const auto& x) { return hs::conv2d(x[0], x[1], {.bias = x[2], .padding = 1}); }, {{4, 32, 16, 16}, {40, 32, 3, 3}, {40}}, device);
+    check_against_fp64([](const auto& x) { return hs::conv2d(x[0], x[1], {.bias = x[2], .padding = 1}); },
+                       {{4, 32, 16, 16}, {40, 32, 3, 3}, {40}}, device);
   }
   SECTION("in slices, the last one shorter") {
     const int threads = hs::num_threads();
     hs::set_num_threads(1);
-    check_against_fp64([](const auto& x) { return hs::conv2d(x[0], x[1], {.stride = 2, .padding = 1}); }, {{9, 16, 80, 80}, {16, 16, 3, 3}}, device);
+    check_against_fp64([](const auto& x) { return hs::conv2d(x[0], x[1], {.stride = 2, .padding = 1}); },
+                       {{9, 16, 80, 80}, {16, 16, 3, 3}}, device);
     hs::set_num_threads(threads);
   }
 }
@@ -66,7 +71,8 @@ TEST_CASE("large reductions, norms and products match FP64", "[device]") {
   check_against_fp64([](const auto& x) { return hs::sum(x[0], 0); }, {{3001, 70}}, device);
   check_against_fp64([](const auto& x) { return hs::sum(x[0], {0, 2}); }, {{7, 60, 1501}}, device);
   check_against_fp64([](const auto& x) { return hs::matmul(x[0], x[1]); }, {{131, 257}, {257, 99}}, device);
-  check_against_fp64([](const auto& x) { return hs::batch_norm(x[0], {.weight = x[1], .bias = x[2]}); }, {{9, 37, 19, 21}, {37}, {37}}, device);
+  check_against_fp64([](const auto& x) { return hs::batch_norm(x[0], {.weight = x[1], .bias = x[2]}); },
+                     {{9, 37, 19, 21}, {37}, {37}}, device);
   check_against_fp64([](const auto& x) { return hs::relu(x[0] * x[1]); }, {{3, 20011}, {3, 20011}}, device);
 }
 
@@ -74,7 +80,9 @@ TEST_CASE("our CPU kernels give the same bits with any number of threads") {
   const int threads = hs::num_threads();
   const auto run = [](int count) {
     hs::set_num_threads(count);
-    const Operation op = [](const auto& x) { return hs::sum(hs::exp(hs::max_pool2d(hs::batch_norm(x[0]), 2)), {0, 2}); };
+    const Operation op = [](const auto& x) {
+      return hs::sum(hs::exp(hs::max_pool2d(hs::batch_norm(x[0]), 2)), {0, 2});
+    };
     return result_and_gradients(op, {{9, 37, 20, 22}}, {}, hs::float32);
   };
   CHECK(relative_error(run(1), run(3)) == 0);

@@ -31,7 +31,9 @@ TEST_CASE("a module lists its tensors by dotted name, and a tied one once") {
   std::string names;
   for (const auto& [name, tensor] : net.named_parameters()) names += name + " ";
   for (const auto& [name, tensor] : net.named_buffers()) names += name + " ";
-  CHECK(names == "conv.weight norm.weight norm.bias head.weight head.bias norm.running_mean norm.running_var norm.num_batches_tracked ");
+  CHECK(names ==
+        "conv.weight norm.weight norm.bias head.weight head.bias norm.running_mean norm.running_var "
+        "norm.num_batches_tracked ");
   Tied tied;
   CHECK(tied.parameters().size() == 1);
   CHECK(tied.state_dict().size() == 2);
@@ -57,7 +59,8 @@ TEST_CASE("a state dict is a snapshot, and loading one keeps identities or chang
   wrong["extra"] = hs::ones({1});
   const hs::StateDict partial = wrong;
   wrong["conv.weight"] = hs::ones({2});
-  check_error([&] { net.load_state_dict(wrong); }, {"norm.bias is missing", "extra is not in the model", "conv.weight has shape (2)"});
+  check_error([&] { net.load_state_dict(wrong); },
+              {"norm.bias is missing", "extra is not in the model", "conv.weight has shape (2)"});
   check_identical(net.state_dict(), changed);
   net.load_state_dict(partial, {.strict = false});
   check_close(handle, snapshot.at("head.bias"), 0);

@@ -8,12 +8,15 @@ namespace {
 
 struct ResNetRun {
   explicit ResNetRun(const hs::nn::ResNet18Options& options, std::int64_t batch, std::int64_t side)
-      : model((hs::manual_seed(0), options)), images(hs::randn({batch, 3, side, side})), labels(hs::randint(options.classes, {batch})) {}
+      : model((hs::manual_seed(0), options)),
+        images(hs::randn({batch, 3, side, side})),
+        labels(hs::randint(options.classes, {batch})) {}
 
   Tensor loss(hs::DType dtype) const {
     const hs::amp::Autocast autocast(dtype);
     const Tensor weight = model.parameters()[0];
-    return hs::cross_entropy(model(hs::cast(hs::to(images, weight.device()), weight.dtype())), hs::to(labels, weight.device()));
+    return hs::cross_entropy(model(hs::cast(hs::to(images, weight.device()), weight.dtype())),
+                             hs::to(labels, weight.device()));
   }
 
   hs::nn::ResNet18 model;
@@ -40,8 +43,8 @@ TEST_CASE("ResNet18 has torchvision's names, sizes and initial values") {
   check_error([&] { model(hs::ones({2, 1, 32, 32})); }, {"takes 3 channels", "(2, 1, 32, 32)"});
 }
 
-// The batch is so small that a ReLU which rounding turns the other way is felt everywhere, so in 16 bits the yardstick is the
-// CPU's own distance from FP64.
+// The batch is so small that a ReLU which rounding turns the other way is felt everywhere, so in 16 bits the yardstick
+// is the CPU's own distance from FP64.
 TEST_CASE("a whole ResNet18 step agrees with FP64 on the CPU", "[device][resnet]") {
   FOR_EACH_DEVICE();
   const bool small_stem = GENERATE(true, false);
@@ -51,11 +54,13 @@ TEST_CASE("a whole ResNet18 step agrees with FP64 on the CPU", "[device][resnet]
   const auto step = [&](hs::Device on, hs::DType weights, hs::DType compute) {
     run.model.to(on, weights);
     run.model.load_state_dict(start);
-    hs::optim::SGD optimizer(run.model.parameters(), {.lr = 1, .momentum = 0.9, .weight_decay = 5e-4}, hs::amp::GradScaler({.init_scale = 256}));
+    hs::optim::SGD optimizer(run.model.parameters(), {.lr = 1, .momentum = 0.9, .weight_decay = 5e-4},
+                             hs::amp::GradScaler({.init_scale = 256}));
     optimizer.backward(run.loss(compute));
     CHECK(optimizer.step().applied());
     std::array<std::vector<Tensor>, 2> results;
-    for (const auto& [name, w] : run.model.named_parameters()) results[0].push_back(hs::to(hs::detach(w), {}) - start.at(name));
+    for (const auto& [name, w] : run.model.named_parameters())
+      results[0].push_back(hs::to(hs::detach(w), {}) - start.at(name));
     for (const auto& [name, buffer] : run.model.named_buffers()) results[1].push_back(hs::clone(hs::to(buffer, {})));
     return results;
   };
@@ -96,7 +101,8 @@ TEST_CASE("ResNet18's Hessian-vector product is about as close to FP64 as its gr
 TEST_CASE("recomputing gives ResNet18 the same bits", "[resnet]") {
   const std::string name = GENERATE("sgd", "adahessian");
   const auto after = [&](bool recompute) {
-    const ResNetRun run({.classes = 10, .small_stem = name == "sgd", .recompute = recompute}, 4, name == "sgd" ? 10 : 36);
+    const ResNetRun run({.classes = 10, .small_stem = name == "sgd", .recompute = recompute}, 4,
+                        name == "sgd" ? 10 : 36);
     const auto optimizer = make_optimizer(name, run.model.parameters());
     optimizer->backward(run.loss(hs::bfloat16));
     CHECK(optimizer->step().applied());

@@ -16,7 +16,8 @@ void train(const SmallNet& net, hs::optim::Optimizer& optimizer, int steps, hs::
 /// Moves each weight against its gradient's running sum.
 class Summing : public hs::optim::Optimizer {
  public:
-  explicit Summing(const std::vector<Tensor>& parameters) : Optimizer(parameters, {.name = "Summing", .lr = 0.5, .max_grad_norm = 2}) {}
+  explicit Summing(const std::vector<Tensor>& parameters)
+      : Optimizer(parameters, {.name = "Summing", .lr = 0.5, .max_grad_norm = 2}) {}
 
  private:
   void update(const std::vector<hs::optim::Update>& updates) override {
@@ -36,14 +37,17 @@ TEST_CASE("SGD and AdamW follow their formulas, in groups, over many tensors", "
   const hs::DType dtype = GENERATE(hs::float32, hs::float64);
   std::vector<Tensor> many;
   many.reserve(170);
-  for (int i = 0; i < 170; ++i) many.push_back(hs::ones({i == 1 ? 40001 : i % 4}, {.dtype = dtype, .device = device, .requires_grad = true}));
+  for (int i = 0; i < 170; ++i)
+    many.push_back(hs::ones({i == 1 ? 40001 : i % 4}, {.dtype = dtype, .device = device, .requires_grad = true}));
   const double momentum = name == "plain" ? 0 : 0.9;
   const double dampening = name == "momentum" ? 0.25 : 0;
   std::unique_ptr<hs::optim::Optimizer> optimizer;
   if (name == "adamw") {
-    optimizer = std::make_unique<hs::optim::AdamW>(std::vector{many[0]}, hs::optim::AdamWOptions{0.2, 0.8, 0.9, 1e-3, 0});
+    optimizer =
+        std::make_unique<hs::optim::AdamW>(std::vector{many[0]}, hs::optim::AdamWOptions{0.2, 0.8, 0.9, 1e-3, 0});
   } else {
-    optimizer = std::make_unique<hs::optim::SGD>(std::vector{many[0]}, hs::optim::SGDOptions{0.2, momentum, dampening, 0, name == "nesterov"});
+    optimizer = std::make_unique<hs::optim::SGD>(
+        std::vector{many[0]}, hs::optim::SGDOptions{0.2, momentum, dampening, 0, name == "nesterov"});
   }
   optimizer->add_group({many.begin() + 1, many.end()}, {.lr_factor = 0.5, .weight_decay = 0.1});
 
@@ -82,7 +86,8 @@ TEST_CASE("S12: saving and loading in the middle changes no bit", "[device]") {
   const std::string name = GENERATE("sgd", "adamw", "adahessian");
   const TemporaryFolder folder;
   const auto make = [&](const SmallNet& net) {
-    auto optimizer = make_optimizer(name, net.parameters(), hs::amp::GradScaler({.init_scale = 0x1p19, .growth_interval = 3}));
+    auto optimizer =
+        make_optimizer(name, net.parameters(), hs::amp::GradScaler({.init_scale = 0x1p19, .growth_interval = 3}));
     optimizer->set_schedule(hs::optim::cosine_schedule(20, 3));
     return optimizer;
   };
@@ -111,7 +116,8 @@ TEST_CASE("a state for other parameters or another optimizer is refused whole") 
   train(net, optimizer, 2, hs::float32);
   const hs::StateDict before = optimizer.state_dict();
   std::vector<Tensor> others = net.parameters();
-  check_error([&] { optimizer.load_state_dict(hs::optim::SGD(others).state_dict()); }, {"AdamW.0.shape", "another optimizer"});
+  check_error([&] { optimizer.load_state_dict(hs::optim::SGD(others).state_dict()); },
+              {"AdamW.0.shape", "another optimizer"});
   others.push_back(parameter({1}));
   check_error([&] { optimizer.load_state_dict(hs::optim::AdamW(others).state_dict()); }, {"more than", "5 parameters"});
   others.erase(others.end() - 2);

@@ -24,7 +24,9 @@ struct Case {
     write("data", {{"images", images}, {"labels", labels}});
   }
 
-  void write(const std::string& name, const hs::StateDict& state) const { hs::save(prefix + name + ".safetensors", state); }
+  void write(const std::string& name, const hs::StateDict& state) const {
+    hs::save(prefix + name + ".safetensors", state);
+  }
 
   void reset(hs::DType dtype) {
     model.to(dtype);
@@ -32,7 +34,8 @@ struct Case {
   }
 
   hs::Tensor loss(int step) const {
-    return hs::cross_entropy(model(hs::cast(hs::select(images, 0, step), model.parameters()[0].dtype())), hs::select(labels, 0, step));
+    return hs::cross_entropy(model(hs::cast(hs::select(images, 0, step), model.parameters()[0].dtype())),
+                             hs::select(labels, 0, step));
   }
 
   void write_steps(const std::string& name, hs::optim::Optimizer&& optimizer) const {
@@ -48,13 +51,17 @@ struct Case {
     const hs::amp::Autocast autocast(dtype == hs::float16 ? dtype : hs::float32);
     hs::manual_seed(1);
     std::vector<hs::Tensor> probes;
-    for (const hs::Tensor& w : model.parameters()) probes.push_back(hs::randint(2, w.shape(), {.dtype = w.dtype()}) * 2 - 1);
-    const auto gradients = hs::amp::GradScaler({.init_scale = 0x1p12}).grad(loss(0), model.parameters(), {.create_graph = true});
-    const auto products = hs::amp::GradScaler({.init_scale = 1}).grad(gradients, model.parameters(), {.grad_outputs = probes});
+    for (const hs::Tensor& w : model.parameters())
+      probes.push_back(hs::randint(2, w.shape(), {.dtype = w.dtype()}) * 2 - 1);
+    const auto gradients =
+        hs::amp::GradScaler({.init_scale = 0x1p12}).grad(loss(0), model.parameters(), {.create_graph = true});
+    const auto products =
+        hs::amp::GradScaler({.init_scale = 1}).grad(gradients, model.parameters(), {.grad_outputs = probes});
     hs::StateDict state;
     for (const auto& [name, w] : model.named_parameters()) {
       const std::size_t i = state.size() / 3;
-      state.insert({{"probe." + name, probes[i]}, {"gradient." + name, gradients[i]}, {"product." + name, products[i]}});
+      state.insert(
+          {{"probe." + name, probes[i]}, {"gradient." + name, gradients[i]}, {"product." + name, products[i]}});
     }
     write("product-" + to_string(dtype), state);
   }
@@ -78,7 +85,8 @@ int main(int argc, char** argv) {
     Case run(argv[1], small_stem, small_stem ? 28 : 64, 8);
     for (const hs::DType dtype : {hs::float32, hs::float64}) {
       run.reset(dtype);
-      run.write_steps("sgd-" + to_string(dtype), hs::optim::SGD(run.model.parameters(), {.lr = 0.01, .momentum = 0.9, .weight_decay = 5e-4}));
+      run.write_steps("sgd-" + to_string(dtype),
+                      hs::optim::SGD(run.model.parameters(), {.lr = 0.01, .momentum = 0.9, .weight_decay = 5e-4}));
       run.reset(dtype);
       run.write_steps("adamw-" + to_string(dtype), hs::optim::AdamW(run.model.parameters(), {.lr = 1e-4}));
     }
