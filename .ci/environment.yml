@@ -4,6 +4,8 @@ channels:
   - nodefaults
 dependencies:
   - clang-tools=22
+  - clang-22  # This and the next have headers that clang-tidy needs.
+  - llvm-openmp
   - ruff
   - mypy
   - shellcheck

@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <charconv>
 
+#include "halfstep/apps/terminal.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/glob.h"
+#include "halfstep/kernels/backend.h"
 
 namespace halfstep::app {
 namespace {
@@ -86,7 +88,11 @@ std::unique_ptr<optim::Optimizer> construct(const OptimizerFlags& flags, const s
 }  // namespace
 
 Device choose_device(const std::string& name) {
-  if (name == "auto") return Device::best();
+  if (name == "auto") {
+    const Device best = Device::best();
+    if (best.is_cpu() && kernels::has_gpu_driver()) say("The GPU is not used: " + kernels::why_no_gpu() + ".");
+    return best;
+  }
   if (name == "cpu") return Device::cpu();
   if (name == "cuda") return Device::cuda();
   int index = -1;

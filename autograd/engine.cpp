@@ -96,7 +96,8 @@ std::vector<Tensor> Pass::run(std::vector<Tensor> seeds, bool create_graph, bool
 
   // Going backwards in time, every user of a node's outputs has run before the node does.
   std::vector<bool> wanted;
-  for (auto visit = visits_.rbegin(); visit != visits_.rend(); ++visit) {
+  for (std::size_t left = visits_.size(); left > 0; --left) {
+    Visit* visit = &visits_[left - 1];
     if (!visit->runs) continue;
     Node& node = *visit->node;
     Gradients gradients;

@@ -11,8 +11,6 @@
 
 // Marks code that the CPU and the GPU both run.
 #ifdef __CUDACC__
-#include <cuda_bf16.h>
-#include <cuda_fp16.h>
 #define HALFSTEP_SHARED __host__ __device__ inline
 #else
 #define HALFSTEP_SHARED inline
@@ -33,7 +31,9 @@ struct Half {
 
   HALFSTEP_SHARED static Half round(float value) {
 #ifdef __CUDA_ARCH__
-    return {__half_as_ushort(__float2half_rn(value))};
+    Half result;
+    asm("cvt.rn.f16.f32 %0, %1;" : "=h"(result.bits) : "f"(value));
+    return result;
 #else
     const auto word = bit_cast<std::uint32_t>(value);
     const std::uint32_t magnitude = word & 0x7fffffffU;
@@ -49,7 +49,9 @@ struct Half {
 
   HALFSTEP_SHARED float widen() const {
 #ifdef __CUDA_ARCH__
-    return __half2float(__ushort_as_half(bits));
+    float result;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(result) : "h"(bits));
+    return result;
 #else
     const std::uint32_t magnitude = bits & 0x7fffU;
     std::uint32_t word = (magnitude << 13) + ((127U - 15U) << 23);
@@ -64,8 +66,10 @@ struct BFloat16 {
   std::uint16_t bits;
 
   HALFSTEP_SHARED static BFloat16 round(float value) {
-#ifdef __CUDA_ARCH__
-    return {__bfloat16_as_ushort(__float2bfloat16_rn(value))};
+#if defined(__CUDA_ARCH__) && __CUDA_ARCH__ >= 800
+    BFloat16 result;
+    asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(result.bits) : "f"(value));
+    return result;
 #else
     const auto word = bit_cast<std::uint32_t>(value);
     const std::uint32_t rounded = (word + 0x7fffU + (word >> 16 & 1U)) >> 16;

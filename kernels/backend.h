@@ -76,6 +76,7 @@ class Backend : public detail::Driver {
 
 Backend& backend(Device device);
 
+bool has_gpu_driver();
 /// Why there is no GPU to use, or nothing if there is one.
 std::string why_no_gpu();
 

@@ -31,7 +31,7 @@ struct Gpus {
   Gpus() {
     try {
       // Asking for the driver first spares other machines the time and memory that loading cuBLAS takes.
-      require(dlopen("libcuda.so.1", RTLD_LAZY) != nullptr, "no NVIDIA driver is installed (libcuda.so.1 is missing)");
+      require(kernels::has_gpu_driver(), "no NVIDIA driver is installed (libcuda.so.1 is missing)");
       void* module = dlopen(find_module().c_str(), RTLD_NOW);
       if (module == nullptr) fail("a CUDA library is missing ({}). Add its folder to LD_LIBRARY_PATH", dlerror());
       plugin = static_cast<const kernels::Plugin*>(dlsym(module, kernels::plugin_symbol));
@@ -71,6 +71,7 @@ kernels::Backend& kernels::backend(Device device) {
   return *gpu;
 }
 
+bool kernels::has_gpu_driver() { return dlopen("libcuda.so.1", RTLD_LAZY) != nullptr; }
 std::string kernels::why_no_gpu() { return gpus().why_none; }
 
 detail::Driver& detail::driver(Device device) { return kernels::backend(device); }

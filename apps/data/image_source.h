@@ -30,7 +30,7 @@ struct ImageSplits {
 };
 
 /// The name by which `open_images` knows the embedded sample: 6,000 training and 1,000 test images of Fashion-MNIST.
-inline constexpr const char* sample_name = "sample";
+inline constexpr const char* sample_name = "fashion-mnist-sample";
 
 /// Opens a folder of class folders, perhaps under `train` and `val`; a folder of IDX files; one IDX file of images; or
 /// the sample. With a single split, that is `train`.

@@ -10,8 +10,6 @@
 namespace halfstep::detail {
 namespace {
 
-using Operands = std::span<const Operand>;
-
 Shape result_shape(const Call& call) {
   Shape shape;
   for (const Tensor& input : call.inputs()) {
@@ -34,7 +32,7 @@ Shape result_strides(const Call& call, const Shape& shape) {
   return contiguous_strides(shape);
 }
 
-DType compute_dtype(const Call& call, const kernels::formula::Any& formula, Operands operands) {
+DType compute_dtype(const Call& call, const kernels::formula::Any& formula, std::span<const Operand> operands) {
   if (is_floating(call.dtype())) return call.dtype();
   const auto is_real = [](const Operand& operand) { return operand.is_number() && !operand.is_integer(); };
   const bool takes_integers = std::visit([](auto chosen) { return chosen.takes_integers; }, formula);
@@ -69,9 +67,8 @@ struct PointwiseDerivative {
 
 }  // namespace
 
-Tensor pointwise(Op op, const kernels::formula::Any& formula, std::initializer_list<Operand> operand_list,
+Tensor pointwise(Op op, const kernels::formula::Any& formula, std::initializer_list<Operand> operands,
                  std::initializer_list<Partial> partials) {
-  const Operands operands(operand_list.begin(), operand_list.size());
   std::vector<Tensor> tensors;
   tensors.reserve(operands.size());
   for (const Operand& operand : operands) {
@@ -86,7 +83,8 @@ Tensor pointwise(Op op, const kernels::formula::Any& formula, std::initializer_l
 
   std::array<kernels::View, 3> views;
   for (std::size_t i = 0; i < operands.size(); ++i) {
-    views[i] = operands[i].is_number() ? constant_view(operands[i].number(), shape) : view_of(call[i], shape);
+    const Operand& operand = operands.begin()[i];
+    views[i] = operand.is_number() ? constant_view(operand.number(), shape) : view_of(call[i], shape);
   }
   Tensor y = empty(shape, op == Op::compare ? boolean : dtype, call.device(), result_strides(call, shape));
   map_into(y, formula, dtype, {views.data(), operands.size()});
@@ -95,7 +93,7 @@ Tensor pointwise(Op op, const kernels::formula::Any& formula, std::initializer_l
   PointwiseDerivative derivative{.count = operands.size()};
   std::ranges::copy(partials, derivative.partials.begin());
   for (std::size_t i = 0; i < operands.size(); ++i) {
-    if (operands[i].is_number()) derivative.numbers[i] = operands[i];
+    if (!call[i].defined()) derivative.numbers[i] = operands.begin()[i];
     const unsigned kept = call.keep_for(i, derivative.partials[i].kept);
     derivative.kept |= kept;
     derivative.sums_products = derivative.sums_products || (kept != keep::nothing && call[i].numel() < y.numel());

@@ -46,12 +46,12 @@ class Descriptor {
 
   template <class T>
   const Descriptor& set_list(Name name, const std::vector<T>& values) const {
-    return write(name, attribute_type<T>(), std::ssize(values), values.data());
+    return write(name, attribute_type<T>(), std::ssize(values), static_cast<const void*>(values.data()));
   }
 
   template <class T>
   const Descriptor& set(Name name, const T& value) const {
-    return write(name, attribute_type<T>(), 1, &value);
+    return write(name, attribute_type<T>(), 1, static_cast<const void*>(&value));
   }
 
   const Descriptor& set(Name name, const Descriptor& other) const {

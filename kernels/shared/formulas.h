@@ -116,7 +116,8 @@ void visit(const Any& any, DType compute, const Visitor& visitor) {
         if constexpr (decltype(formula)::takes_integers) {
           if (!is_floating(compute)) return visitor(formula, std::int64_t());
         }
-        return compute == float64 ? visitor(formula, double()) : visitor(formula, float());
+        if (compute == float64) return visitor(formula, double());
+        return visitor(formula, float());
       },
       any);
 }

@@ -36,7 +36,10 @@ void for_each(const Index& shape, const std::function<void(const Index&)>& body)
   Index index(shape.size());
   for (std::int64_t left = hs::Shape(shape).numel(); left > 0; --left) {
     body(index);
-    for (std::size_t d = shape.size(); d-- > 0 && ++index[d] == shape[d];) index[d] = 0;
+    for (std::size_t d = shape.size(); d-- > 0;) {
+      index[d] = (index[d] + 1) % shape[d];
+      if (index[d] != 0) break;
+    }
   }
 }
 

@@ -1,7 +1,7 @@
 """Checks what dump.cpp wrote against PyTorch: python compare.py FOLDER PEER_SCRIPT.
 
-PEER_SCRIPT defines ResNet18(classes, small_stem). Every figure is a relative distance from PyTorch's FP64 result. In FP64
-we must match it. In FP32 a ReLU that rounding turns the other way moves both sides, so PyTorch's own FP32 is shown too.
+PEER_SCRIPT defines ResNet18(classes, small_stem). Every figure is a relative distance from PyTorch's FP64 result,
+which ours must match. In FP32 a ReLU that rounding turns the other way moves both sides, so PyTorch's is shown too.
 """
 
 import runpy
