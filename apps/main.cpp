@@ -156,7 +156,7 @@ void add_bench(CLI::App& app, Flags& flags, Command& chosen) {
   command.add_option("--steps", flags.steps, "Timed steps [5]")->check(count());
   command.add_option("--warmup", flags.warmup, "Untimed steps before them [2]")->check(not_negative());
   command.add_flag("--recompute", flags.recompute, "Checkpoint the blocks");
-  command.add_flag("--keep-memory", "Changes nothing: freed memory is always kept for the next step");
+  command.add_flag("--keep-memory")->description("Changes nothing: freed memory is always kept for the next step");
   add_machine(command, flags);
   add_precision(command, flags.precision);
   command.get_option("--precision")->default_str("fp32");
