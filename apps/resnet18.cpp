@@ -86,7 +86,7 @@ Classifier classifier_to_train(const Flags& flags, const data::ImageSource& sour
     say(fmt::format("The data's {} classes are not those of the weights, so the last layer starts afresh.",
                     classes.size()));
     classifier.replace_head(std::move(classes));
-  } else if (!classifier.has_names) {
+  } else if (!source.classes.empty()) {
     classifier.classes = std::move(classes);
   }
   classifier.has_names = true;

@@ -85,6 +85,13 @@ TEST_CASE("class folders are read in sorted order, without hidden files") {
   CHECK(hs::data::natural_side(splits.train) == 9);
 }
 
+TEST_CASE("a PNG file gives its stored values, whatever its gamma and depth") {
+  const TemporaryFolder folder;
+  const hs::data::Image image = tinted(3, 5, 200, 100, 20);
+  write_file(folder / "x.png", png_bytes(image, true));
+  check_close(pixels_of(hs::data::read_image(folder / "x.png")), pixels_of(image), 0);
+}
+
 TEST_CASE("an image that cannot be read is named") {
   const TemporaryFolder folder;
   const hs::data::Image image = tinted(40, 40, 0, 0, 0);

@@ -29,15 +29,18 @@ std::string gzipped(const std::string& bytes) {
   return hs::detail::read_file(folder / "a.gz");
 }
 
-std::string png_bytes(const hs::data::Image& image) {
+std::string png_bytes(const hs::data::Image& image, bool linear) {
   png_image png{};
   png.version = PNG_IMAGE_VERSION;
   png.height = image.height;
   png.width = image.width;
-  png.format = PNG_FORMAT_RGB;
-  std::string bytes(2 * image.pixels.size() + 1000, '\0');
+  png.format = linear ? PNG_FORMAT_LINEAR_RGB : PNG_FORMAT_RGB;
+  std::vector<std::uint16_t> wide;
+  for (const std::uint8_t value : image.pixels) wide.push_back(value * 257);
+  const void* values = linear ? static_cast<const void*>(wide.data()) : image.pixels.data();
+  std::string bytes(3 * image.pixels.size() + 1000, '\0');
   png_alloc_size_t size = bytes.size();
-  REQUIRE(png_image_write_to_memory(&png, bytes.data(), &size, 0, image.pixels.data(), 0, nullptr) != 0);
+  REQUIRE(png_image_write_to_memory(&png, bytes.data(), &size, 0, values, 0, nullptr) != 0);
   return bytes.substr(0, size);
 }
 

@@ -10,7 +10,8 @@ namespace test {
 
 std::string idx_bytes(const hs::Shape& shape, const std::string& values);
 std::string gzipped(const std::string& bytes);
-std::string png_bytes(const hs::data::Image& image);
+/// With `linear` it declares a gamma of 1, and has 16 bits for each value.
+std::string png_bytes(const hs::data::Image& image, bool linear = false);
 std::string jpeg_bytes(const hs::data::Image& image);
 
 /// One colour, with a little noise.
