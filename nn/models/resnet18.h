@@ -13,7 +13,7 @@ struct ResNet18Options {
   std::int64_t classes = 1000;
   /// One 3x3 convolution with no pooling, for small images, in place of the 7x7 one and max pooling.
   bool small_stem = false;
-  /// Checkpoints the stem and each block: less memory, for a second forward pass.
+  /// Checkpoints the stem and each block's residual branch: less memory, for a second forward pass.
   bool recompute = false;
 };
 
