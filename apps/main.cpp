@@ -132,8 +132,9 @@ void add_resnet18(CLI::App& app, Flags& flags, Command& chosen) {
   predict.add_option("files", flags.files)->required();
   for (CLI::App* command : {&train, &eval, &predict}) {
     command->option_defaults()->group("Model and data");
-    if (command != &predict)
+    if (command != &predict) {
       command->add_option("--data", flags.data, "A folder of class folders or of IDX files [the sample]");
+    }
     command->add_option("--weights", flags.weights, "A run's folder or a safetensors file")
         ->required(command != &train);
     command->add_option("--image-size", flags.image_size, "Side in pixels [the model's, or the data's up to 224]")

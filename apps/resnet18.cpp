@@ -106,8 +106,9 @@ class ImageTask final : public Task {
     classifier_.image_size = side_;
     if (flags.weights == "none") classifier_.normalisation = train_.images.measure(train_.members);
     // IDX sets hold small centred glyphs, such as digits, which a mirror or a long shift would ruin.
-    if (!flags.no_augment)
+    if (!flags.no_augment) {
       augmentation_ = splits.train.numbered ? data::Augmentation{side_ / 28} : data::Augmentation{side_ / 12, true};
+    }
     classifier_.model->to(device);
   }
 

@@ -108,8 +108,9 @@ Precision::Precision(const PrecisionFlags& flags, Device device, const nn::Modul
     require_match("--keep-fp32", glob, model.module_names());
     policy_.keep_fp32(glob);
   }
-  if (flags.name == "auto")
+  if (flags.name == "auto") {
     description_ += dtype_ == bfloat16 ? ", which the device has" : ", as the device has no bf16";
+  }
   if (!device.is_native(dtype_)) description_ += " (computed through fp32 here: it saves memory, not time)";
 }
 
@@ -125,8 +126,9 @@ std::unique_ptr<optim::Optimizer> make_optimizer(const OptimizerFlags& flags, co
     const auto covers = [&name = names.emplace_back(name)](const std::string& glob) {
       return detail::glob_covers(glob, name);
     };
-    if (parameter.requires_grad())
+    if (parameter.requires_grad()) {
       (std::ranges::any_of(flags.no_decay, covers) ? spared : decayed).push_back(parameter);
+    }
   }
   for (const std::string& glob : flags.no_decay) require_match("--no-decay", glob, names);
   refuse_if(decayed.empty() && spared.empty(), "--freeze leaves nothing to train");

@@ -25,8 +25,9 @@ struct Collector final : Keeper {
 class Checkpoint final : public Keeper, public std::enable_shared_from_this<Checkpoint> {
  public:
   Checkpoint(const std::vector<Tensor>& tensors, Replay replay) : replay_(std::move(replay)) {
-    for (const Tensor& tensor : tensors)
+    for (const Tensor& tensor : tensors) {
       inputs_.push_back({Saved::from(tensor), tensor.defined() && tensor.requires_grad()});
+    }
   }
 
   Saved keep(const Tensor& tensor) override {

@@ -50,8 +50,9 @@ void Pass::plan() {
             "{}: an earlier backward pass has freed this graph, from its {} on. Give that pass {{.retain_graph = "
             "true}}, run the forward pass again, or detach what is carried over from an earlier step.",
             caller_, name_of(node.op));
-    if (node.trouble.defined() && (troubles_.empty() || !troubles_.back().is(node.trouble)))
+    if (node.trouble.defined() && (troubles_.empty() || !troubles_.back().is(node.trouble))) {
       troubles_.push_back(node.trouble);
+    }
     if (!visit.runs && !visit.is_target) continue;
     needs_scaler_ = needs_scaler_ || (visit.runs && node.needs_scaler);
     holds_fp16_ = holds_fp16_ || node.outputs[0].dtype == float16;

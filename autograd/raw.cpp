@@ -78,8 +78,9 @@ Tensor copy_of(const Tensor& source, DType dtype, const std::optional<Shape>& st
 
 Tensor copy_to_device(const Tensor& source, Device device) {
   if (source.device() == device) return copy_of(source, source.dtype());
-  if (!source.device().is_cpu() && !device.is_cpu())
+  if (!source.device().is_cpu() && !device.is_cpu()) {
     return copy_to_device(copy_to_device(source, Device::cpu()), device);
+  }
   const Tensor dense = is_dense(source.shape(), source.strides()) ? source : copy_of(source, source.dtype());
   Tensor copy = empty(dense.shape(), dense.dtype(), device, dense_strides(dense));
   const std::size_t bytes = copy.impl().storage->bytes();

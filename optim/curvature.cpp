@@ -66,8 +66,9 @@ std::vector<Tensor> Curvature::estimate(const std::vector<Slot>& slots, const st
   }
   for (std::size_t i = 0; i < slots.size(); ++i) {
     const Tensor& g = gradients[i];
-    if (g.defined() && !means[i].defined())
+    if (g.defined() && !means[i].defined()) {
       means[i] = zeros_with_strides(g.shape(), g.dtype(), g.device(), g.strides());
+    }
   }
   return means;
 }

@@ -51,8 +51,9 @@ StateDict Optimizer::state_dict() const {
     const Slot& slot = core_->slots[i];
     const Shape& shape = slot.parameter.shape();
     state[key_of(*core_, i, "shape")] = tensor(std::span(shape.begin(), shape.end()), {slot.parameter.dim()});
-    for (const auto& [name, value] : slot.state)
+    for (const auto& [name, value] : slot.state) {
       state[key_of(*core_, i, "state.") + name] = copy_of(value, value.dtype());
+    }
   }
   return state;
 }

@@ -112,8 +112,9 @@ Tensor SmallNet::forward(const Tensor& x) const {
 std::unique_ptr<hs::optim::Optimizer> make_optimizer(const std::string& name, const std::vector<Tensor>& parameters,
                                                      const std::optional<hs::amp::GradScaler>& scaler) {
   using namespace hs::optim;
-  if (name == "sgd")
+  if (name == "sgd") {
     return std::make_unique<SGD>(parameters, SGDOptions{.lr = 0.05, .momentum = 0.9, .weight_decay = 1e-3}, scaler);
+  }
   if (name == "adamw") return std::make_unique<AdamW>(parameters, AdamWOptions{.lr = 0.02}, scaler);
   return std::make_unique<AdaHessian>(parameters, AdaHessianOptions{}, scaler);
 }

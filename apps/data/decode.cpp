@@ -31,8 +31,9 @@ void cmyk_to_rgb(Image& image) {
   const std::int64_t count = image.height * image.width;
   for (std::int64_t i = 0; i < count; ++i) {
     const int key = image.pixels[4 * i + 3];
-    for (int c = 0; c < 3; ++c)
+    for (int c = 0; c < 3; ++c) {
       image.pixels[3 * i + c] = static_cast<std::uint8_t>((image.pixels[4 * i + c] * key + 127) / 255);
+    }
   }
   image.pixels.resize(3 * count);
 }

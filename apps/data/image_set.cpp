@@ -28,8 +28,9 @@ ImageSet::ImageSet(const ImageSource& source, std::int64_t side)
   workers.reserve(threads);
   for (int t = 0; t < threads; ++t) {
     workers.push_back(std::async(std::launch::async, [&, t] {
-      for (std::int64_t i = t; i < size(); i += threads)
+      for (std::int64_t i = t; i < size(); i += threads) {
         std::ranges::copy(resize_square(source.read(i), side).pixels, image(i));
+      }
     }));
   }
   for (std::future<void>& worker : workers) worker.get();

@@ -111,9 +111,10 @@ ImageSplits open_idx_folder(const fs::path& root, const std::vector<fs::path>& f
   const auto sets =
       std::ranges::count_if(splits, [](const std::string& split) { return split.find("train") != std::string::npos; });
   std::optional<ImageSplits> named = sets == 1 ? open_named(files, is_named, open_idx) : std::nullopt;
-  if (!named)
+  if (!named) {
     fail("{}: it holds {} IDX files of images. Choose with --data FILE and --valid FILE.", root.string(),
          splits.size());
+  }
   return std::move(*named);
 }
 

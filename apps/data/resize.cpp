@@ -49,8 +49,9 @@ Image resize_square(const Image& image, std::int64_t side) {
     for (const Taps& column : columns) {
       for (int c = 0; c < 3; ++c) {
         float value = 0;
-        for (std::size_t k = 0; k < column.weights.size(); ++k)
+        for (std::size_t k = 0; k < column.weights.size(); ++k) {
           value += column.weights[k] * line[3 * (column.first + k) + c];
+        }
         result.pixels.push_back(static_cast<std::uint8_t>(std::lround(value)));
       }
     }

@@ -45,8 +45,9 @@ Tensor detach(const Tensor& x) { return alias(x); }
 
 bool all_finite(const std::vector<Tensor>& tensors) {
   std::map<int, std::vector<Tensor>> by_device;
-  for (const Tensor& tensor : tensors)
+  for (const Tensor& tensor : tensors) {
     by_device[tensor.device().is_cpu() ? -1 : tensor.device().index()].push_back(tensor);
+  }
   return std::ranges::all_of(
       by_device, [](const auto& group) { return finite_check(group.second, group.second[0].device()).item() == 0; });
 }

@@ -18,7 +18,7 @@ constexpr Partial negated = {keep::nothing, [](const Point& p) { return -p.dy; }
 
 /// dy where y > 0. It is linear in dy, and piecewise constant in y.
 Tensor relu_backward(const Tensor& dy, const Tensor& y) {
-  return pointwise(Op::relu_backward, formula::Gate(), {dy, alias(y)},
+  return pointwise(Op::relu_backward, formula::Gate(), {dy, y},
                    {{keep::x1, [](const Point& p) { return relu_backward(p.dy, p.b.tensor()); }}});
 }
 

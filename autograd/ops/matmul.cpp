@@ -38,8 +38,9 @@ Tensor product(Op op, const Tensor& left, const Tensor& right, const Tensor& bia
   const Tensor y = empty({a.size(0), a.size(1), b.size(2)}, a.dtype(), a.device());
   if (bias.defined()) copy_into(y, bias);
   if (a.size(2) == 0 && !bias.defined()) fill(y, 0);
-  if (a.size(2) > 0 && y.numel() > 0)
+  if (a.size(2) > 0 && y.numel() > 0) {
     call.backend().matmul(view_of(y), matrices_view(a), matrices_view(b), bias.defined());
+  }
 
   return call.record(y, call.keep_for(0, keep::x1) | call.keep_for(1, keep::x0),
                      [by_columns = lies_by_columns(b)](const Backward& back) {

@@ -159,8 +159,9 @@ Tensor batch_norm(const Tensor& x, const BatchNormOptions& options) {
                             : full({x.size(1)}, otherwise, {.dtype = wide, .device = x.device()});
   };
   const Call call(Op::batch_norm, {channels_last(x), parameter(options.weight, 1), parameter(options.bias, 0)});
-  if (x.numel() == 0)
+  if (x.numel() == 0) {
     return plain_batch_norm(call[0], call[1], call[2], options.eps, zeros_like(call[1]), ones_like(call[1]));
+  }
 
   Normalisation n{call[0], call[1], options.running_mean, options.running_var, options.training, options.eps};
   for (Tensor* statistic : {&n.mean, &n.variance}) {

@@ -15,9 +15,10 @@ Shape result_shape(const Call& call) {
   for (const Tensor& input : call.inputs()) {
     if (!input.defined()) continue;
     const std::optional<Shape> wider = broadcast(shape, input.shape());
-    if (!wider)
+    if (!wider) {
       fail("{}: shapes {} and {} do not broadcast: from the right, sizes must agree or be 1", call.name(), shape,
            input.shape());
+    }
     shape = *wider;
   }
   return shape;
@@ -26,8 +27,9 @@ Shape result_shape(const Call& call) {
 /// The layout of the first input that has the result's size, so that channels-last images stay so.
 Shape result_strides(const Call& call, const Shape& shape) {
   for (const Tensor& input : call.inputs()) {
-    if (input.defined() && input.shape() == shape && !repeats_elements(shape, input.strides()))
+    if (input.defined() && input.shape() == shape && !repeats_elements(shape, input.strides())) {
       return dense_strides(input);
+    }
   }
   return contiguous_strides(shape);
 }

@@ -37,8 +37,9 @@ class BatchNormKernel {
     std::vector<T> table(Pass::coefficients * channels_);
     for (std::int64_t c = 0; c < channels_; ++c) {
       double totals[Pass::sums] = {};
-      for (std::int64_t row = 0; row < parts * Pass::sums; ++row)
+      for (std::int64_t row = 0; row < parts * Pass::sums; ++row) {
         totals[row % Pass::sums] += partial[row * channels_ + c];
+      }
       Pass::solve(job_, c, totals, table.data());
     }
 

@@ -1,6 +1,5 @@
-// Chooses how to convolve. The last resort, for FP64 and builds without oneDNN, is a matrix product. For one image and
-// group, row p of the patch matrix holds the window under output pixel p, in a filter's order (R, S, C). Then y =
-// patches w^T.
+// Chooses how to convolve. The last resort, for FP64 and builds without oneDNN, is a matrix product: y = patches w^T.
+// For one image and group, row p of `patches` holds the window under output pixel p, in a filter's order (R, S, C).
 #include <algorithm>
 
 #include "halfstep/kernels/cpu/cpu_backend.h"

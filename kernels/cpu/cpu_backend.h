@@ -4,7 +4,7 @@
 
 namespace halfstep::kernels::cpu {
 
-/// Each group of methods is defined in the file of its name.
+/// Each kernel has a file of its name. Those over many tensors share many_tensors.cpp.
 class CpuBackend final : public Backend {
  public:
   void* allocate(std::size_t bytes) override;

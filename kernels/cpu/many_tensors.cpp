@@ -20,8 +20,9 @@ std::vector<Piece> cut(std::span<const Entry> tensors) {
   std::vector<Piece> pieces;
   for (std::size_t t = 0; t < tensors.size(); ++t) {
     const std::int64_t count = tensors[t].items();
-    for (std::int64_t at = 0; at < count; at += thread_grain)
+    for (std::int64_t at = 0; at < count; at += thread_grain) {
       pieces.push_back({t, at, std::min(count, at + thread_grain)});
+    }
   }
   return pieces;
 }

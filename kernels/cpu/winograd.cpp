@@ -44,10 +44,12 @@ template <const auto& M>
 void transform(Square out, Square in, std::int64_t count) {
   vectorised([=] {
     alignas(64) float half[M.rows][M.columns][lanes];
-    for (int j = 0; j < M.columns; ++j)
+    for (int j = 0; j < M.columns; ++j) {
       apply_once<M>(half[0][j], M.columns * lanes, in.data + j * in.column_stride, in.row_stride, count);
-    for (int i = 0; i < M.rows; ++i)
+    }
+    for (int i = 0; i < M.rows; ++i) {
       apply_once<M>(out.data + i * out.row_stride, out.column_stride, half[i][0], lanes, count);
+    }
   });
 }
 

@@ -40,8 +40,9 @@ constexpr Transform<6, 6> interpolation() {
   for (int j = 0; j < 6; ++j) {
     double coefficients[6] = {1};
     for (int root = 0; root < 5; ++root) {
-      for (int k = 5; root != j && k >= 0; --k)
+      for (int k = 5; root != j && k >= 0; --k) {
         coefficients[k] = (k > 0 ? coefficients[k - 1] : 0) - points[root] * coefficients[k];
+      }
     }
     for (int k = 0; k < 6; ++k) matrix.at[j][k] = static_cast<float>(coefficients[k]);
   }

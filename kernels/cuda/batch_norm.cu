@@ -55,8 +55,9 @@ __global__ void batch_norm_solve(const BatchNorm job, const double* parts, std::
   if (c >= job.channels) return;
   double totals[Pass::sums] = {};
   for (int k = 0; k < Pass::sums; ++k) {
-    for (std::int64_t part = threadIdx.x; part < part_count; part += warp_threads)
+    for (std::int64_t part = threadIdx.x; part < part_count; part += warp_threads) {
       totals[k] += parts[(part * Pass::sums + k) * job.channels + c];
+    }
     totals[k] = fold_warp(totals[k], formula::Add());
   }
   if (threadIdx.x == 0) Pass::solve(job, c, totals, table);
@@ -75,8 +76,9 @@ __global__ void batch_norm_combine(const BatchNorm job, const detail::Wide<Store
     const T d = input<Pass, Stored>(job, 0, at) - mean;
     const T g = input<Pass, Stored>(job, 1, at);
     const T u = input<Pass, Stored>(job, 2, at);
-    for (int j = 0; j < Pass::outputs; ++j)
+    for (int j = 0; j < Pass::outputs; ++j) {
       static_cast<Stored*>(job.outputs[j])[at] = convert<Stored>(Pass::combine(j, column, 1, d, g, u));
+    }
   }
 }
 

@@ -13,8 +13,9 @@ __global__ void cross_entropy_kernel(const CrossEntropy job) {
   const Stored* x = static_cast<const Stored*>(job.logits) + row * job.classes;
 
   T largest = -INFINITY;
-  for (std::int64_t c = threadIdx.x; c < job.classes; c += block_threads)
+  for (std::int64_t c = threadIdx.x; c < job.classes; c += block_threads) {
     largest = formula::Maximum()(largest, convert<T>(x[c]));
+  }
   largest = fold_block(largest, formula::Maximum());
 
   T sum = 0;

@@ -15,8 +15,7 @@ struct Cudnn;
 std::string cublas_version();
 std::string cudnn_version();
 
-/// One GPU. All its work goes to one stream, in order, which is what lets the allocator reuse a block at once. Each
-/// group of methods is defined in the file of its name.
+/// One GPU. All its work goes to one stream, in order, which is what lets the allocator reuse a block at once.
 class CudaBackend final : public Backend {
  public:
   CudaBackend(int index, Scratch scratch);

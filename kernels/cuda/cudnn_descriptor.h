@@ -78,9 +78,10 @@ class Descriptor {
     std::vector<Descriptor> made;
     std::vector<cudnnBackendDescriptor_t> raws;
     while (std::ssize(made) < most) raws.push_back(made.emplace_back(kind).raw());
-    if (most > 0)
+    if (most > 0) {
       made.erase(made.begin() + read(name, CUDNN_TYPE_BACKEND_DESCRIPTOR, most, static_cast<void*>(raws.data())),
                  made.end());
+    }
     for (const Descriptor& part : made) part.state_->parts.push_back(state_);
     return made;
   }

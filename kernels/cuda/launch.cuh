@@ -32,8 +32,9 @@ __device__ inline std::int64_t item_stride() { return std::int64_t{gridDim.x} * 
 
 template <class Combine, class T>
 __device__ T fold_warp(T value, Combine combine) {
-  for (int distance = warp_threads / 2; distance > 0; distance /= 2)
+  for (int distance = warp_threads / 2; distance > 0; distance /= 2) {
     value = combine(value, __shfl_xor_sync(~0U, value, distance));
+  }
   return value;
 }
 

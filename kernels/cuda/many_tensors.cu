@@ -95,8 +95,9 @@ __global__ void count_kernel(const __grid_constant__ Table<Parameter> table, con
 
 void CudaBackend::sum_squares(std::span<const Flat> tensors, double factor, double* out) {
   const std::vector<Table<Flat>> tables = make_tables(tensors);
-  if (tables.size() == 1 && tables[0].blocks() == 1)
+  if (tables.size() == 1 && tables[0].blocks() == 1) {
     return launch(*this, squares_kernel, 1, block_threads, tables[0], factor, out);
+  }
   std::int64_t blocks = 0;
   for (const Table<Flat>& table : tables) blocks += table.blocks();
   const std::shared_ptr<void> sums = scratch_(blocks * sizeof(double));
@@ -109,8 +110,9 @@ void CudaBackend::sum_squares(std::span<const Flat> tensors, double factor, doub
 }
 
 void CudaBackend::scale(std::span<const Flat> tensors, const double* factor) {
-  for (const Table<Flat>& table : make_tables(tensors))
+  for (const Table<Flat>& table : make_tables(tensors)) {
     launch(*this, scale_kernel, table.blocks(), block_threads, table, factor);
+  }
 }
 
 void CudaBackend::update(const UpdateRule& rule, std::span<const Parameter> parameters, const StepState* step) {

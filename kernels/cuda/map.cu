@@ -66,8 +66,9 @@ __global__ void map_packed(const __grid_constant__ Map<float> map) {
     }
     float out[pack_size];
 #pragma unroll
-    for (int lane = 0; lane < pack_size; ++lane)
+    for (int lane = 0; lane < pack_size; ++lane) {
       out[lane] = formula::apply<Formula>(in[0][lane], in[1][lane], in[2][lane]);
+    }
     visit_packable(map.arrays[0].dtype, [&](auto stored) {
       Pack<decltype(stored)> result;
       for (int lane = 0; lane < pack_size; ++lane) result.values[lane] = convert<decltype(stored)>(out[lane]);
@@ -89,8 +90,9 @@ bool is_packable(const Map<float>& map) {
 template <class Formula, class T>
 void launch_map(const CudaBackend& backend, const View& out, std::span<const View> inputs) {
   Map<T> map{{{out.data, out.dtype, T()}}, plan_map(out, inputs)};
-  for (std::size_t k = 0; k < inputs.size(); ++k)
+  for (std::size_t k = 0; k < inputs.size(); ++k) {
     map.arrays[k + 1] = {inputs[k].data, inputs[k].dtype, convert<T>(inputs[k].constant)};
+  }
   if constexpr (std::is_same_v<T, float>) {
     if (is_packable(map)) {
       const std::int64_t done = map.walk.count / pack_size * pack_size;
@@ -102,8 +104,9 @@ void launch_map(const CudaBackend& backend, const View& out, std::span<const Vie
       }
     }
   }
-  if (map.walk.count > 0)
+  if (map.walk.count > 0) {
     launch(backend, map_strided<Formula, T>, blocks_for(backend, map.walk.count), block_threads, map);
+  }
 }
 
 }  // namespace

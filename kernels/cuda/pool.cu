@@ -19,8 +19,9 @@ __global__ void pool_kernel(const Pooling job) {
     job.for_each_tap(i / job.channels, [&](std::int64_t tap, std::int64_t offset) {
       const T value = convert<T>(source[offset + c]);
       if (job.pass != Pass::choose) {
-        if (detail::load<std::int64_t>(job.taps, job.taps_dtype, job.pass == Pass::spread ? offset + c : i) == tap)
+        if (detail::load<std::int64_t>(job.taps, job.taps_dtype, job.pass == Pass::spread ? offset + c : i) == tap) {
           result += value;
+        }
       } else if (Pooling::beats(value, result, best_tap < 0)) {
         result = value;
         best_tap = tap;

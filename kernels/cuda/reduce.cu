@@ -75,8 +75,9 @@ void launch_reduction(const CudaBackend& backend, const Scratch& scratch, Reduct
   job.x = std::exchange(job.parts, nullptr);
   job.x_dtype = detail::dtype_of<T>();
   job.walk.reduced = {.rank = 1, .count = splits, .sizes = {splits}, .strides = {{outputs}}};
-  for (std::int64_t d = 0, stride = 1; d < job.walk.kept.rank; stride *= job.walk.kept.sizes[d++])
+  for (std::int64_t d = 0, stride = 1; d < job.walk.kept.rank; stride *= job.walk.kept.sizes[d++]) {
     job.walk.kept.strides[d][0] = stride;
+  }
   launch_reduction<Combine>(backend, scratch, job, false);
 }
 

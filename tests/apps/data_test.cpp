@@ -50,8 +50,9 @@ TEST_CASE("an IDX file that is cut short or inconsistent is refused by name") {
   refuses(images, "labels are missing");
   write_file(folder / "a-labels-idx1-ubyte", idx_bytes({2}, "12"));
   for (const std::string& whole : {images, gzipped(images)}) {
-    for (std::size_t size = 0; size < whole.size(); ++size)
+    for (std::size_t size = 0; size < whole.size(); ++size) {
       refuses(whole.substr(0, size), size < 4 ? ": it" : "cut short");
+    }
   }
   std::string damaged = gzipped(images);
   damaged[damaged.size() - 6] ^= 1;

@@ -58,8 +58,9 @@ TEST_CASE("A7, A8: checkpoints restore randomness, autocast and policy, nest, an
       return hs::sum(hs::pow(stack(recompute), 2));
     }();
     std::vector<Tensor> results = hs::grad(loss, stack.parameters(), {.create_graph = true});
-    for (const Tensor& second : hs::grad(hs::sum(results[1] * results[1]), stack.parameters()))
+    for (const Tensor& second : hs::grad(hs::sum(results[1] * results[1]), stack.parameters())) {
       results.push_back(second);
+    }
     results.push_back(hs::rand({4}));
     return results;
   };

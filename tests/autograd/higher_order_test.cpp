@@ -54,6 +54,12 @@ TEST_CASE("H8: powers have finite derivatives at zero", "[device]") {
   }
 }
 
+TEST_CASE("a gradient through ReLU still depends on what came before it, with a derivative of zero") {
+  const Tensor x = parameter({1, -1});
+  const Tensor bias = parameter({0.5});
+  check_close(hs::grad(hs::sum(slope(hs::relu(x + bias), x)), {bias})[0], {0}, 0);
+}
+
 TEST_CASE("graphs of gradients hold no cycle", "[device]") {
   FOR_EACH_DEVICE();
   const SmallNet net(device);

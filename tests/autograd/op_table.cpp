@@ -33,69 +33,49 @@ void add_binary(Rows& rows, const std::string& name, Tensor (*op)(const Operand&
                 double (*formula)(double, double), bool takes_integers, Input::Kind left = Input::real,
                 Input::Kind right = Input::real) {
   const auto both = [=](In x) { return op(x[0], x[1]); };
-  const auto with = [=](double (*pick)(double (*)(double, double), double, double)) {
-    return [=](Of x) { return oracle::map(x, [=](double a, double b, double) { return pick(formula, a, b); }); };
+  const auto each = [](const std::function<double(double, double)>& element) {
+    return [=](Of x) { return oracle::map(x, [=](double a, double b, double) { return element(a, b); }); };
   };
-  const auto plain = with([](double (*f)(double, double), double a, double b) { return f(a, b); });
-  rows.push_back({name, {{{n, 13}, left}, {{n, 13}, right}}, both, plain, takes_integers, true});
-  rows.push_back({name + ", broadcast", {{{n, 1, 5}, left}, {{7, 1}, right}}, both, plain, takes_integers, true});
-  rows.push_back({name + " with 3",
-                  {{{n, 13}, left}},
-                  [=](In x) { return op(x[0], 3); },
-                  with([](double (*f)(double, double), double a, double) { return f(a, 3); }),
-                  takes_integers,
-                  true});
-  rows.push_back({name + " of 1.5",
-                  {{{n, 13}, right}},
-                  [=](In x) { return op(1.5, x[0]); },
-                  with([](double (*f)(double, double), double a, double) { return f(1.5, a); }),
-                  false,
-                  true});
+  // clang-format off
+  rows.insert(rows.end(), {
+      {name, {{{n, 13}, left}, {{n, 13}, right}}, both, each(formula), takes_integers, true},
+      {name + ", broadcast", {{{n, 1, 5}, left}, {{7, 1}, right}}, both, each(formula), takes_integers, true},
+      {name + " with 3", {{{n, 13}, left}}, [=](In x) { return op(x[0], 3); },
+       each([=](double a, double) { return formula(a, 3); }), takes_integers, true},
+      {name + " of 1.5", {{{n, 13}, right}}, [=](In x) { return op(1.5, x[0]); },
+       each([=](double a, double) { return formula(1.5, a); }), false, true},
+  });
+  // clang-format on
 }
 
 double truth(bool holds) { return holds ? 1 : 0; }
 
 void add_unary_rows(Rows& rows) {
-  rows.insert(rows.end(),
-              {
-                  unary(
-                      "neg", neg, [](double x) { return -x; }, integers),
-                  unary(
-                      "abs", hs::abs, [](double x) { return std::abs(x); }, integers),
-                  unary(
-                      "sign", sign, [](double x) { return std::isnan(x) ? x : truth(x > 0) - truth(x < 0); }, integers),
-                  unary(
-                      "relu", relu, [](double x) { return oracle::largest({x, 0}); }, integers),
-                  unary("exp", hs::exp, [](double x) { return std::exp(x); }),
-                  unary(
-                      "log", hs::log, [](double x) { return std::log(x); }, false, Input::positive),
-                  unary(
-                      "sqrt", hs::sqrt, [](double x) { return std::sqrt(x); }, false, Input::positive),
-                  unary(
-                      "rsqrt", rsqrt, [](double x) { return 1 / std::sqrt(x); }, false, Input::positive),
-                  unary("tanh", hs::tanh, [](double x) { return std::tanh(x); }),
-                  unary("sigmoid", sigmoid, [](double x) { return (1 + std::tanh(x / 2)) / 2; }),
-                  unary(
-                      "isnan", hs::isnan, [](double x) { return truth(std::isnan(x)); }, integers),
-                  unary(
-                      "isfinite", hs::isfinite, [](double x) { return truth(std::isfinite(x)); }, integers),
-                  unary(
-                      "logical_not", logical_not, [](double x) { return truth(x == 0); }, integers),
-                  unary(
-                      "clone", hs::clone, [](double x) { return x; }, integers),
-                  unary(
-                      "contiguous", contiguous, [](double x) { return x; }, integers),
-                  unary(
-                      "cast", [](const Tensor& x) { return cast(x, float64); }, [](double x) { return x; }, integers),
-                  unary(
-                      "to", [](const Tensor& x) { return to(to(x, Device::cpu()), x.device()); },
-                      [](double x) { return x; }, integers),
-                  unary(
-                      "square", [](const Tensor& x) { return hs::pow(x, 2); }, [](double x) { return x * x; }),
-                  unary(
-                      "clamp", [](const Tensor& x) { return clamp(x, -1, 1); },
-                      [](double x) { return std::clamp(x, -1.0, 1.0); }, integers),
-              });
+  // clang-format off
+  rows.insert(rows.end(), {
+      unary("neg", neg, [](double x) { return -x; }, integers),
+      unary("abs", hs::abs, [](double x) { return std::abs(x); }, integers),
+      unary("sign", sign, [](double x) { return std::isnan(x) ? x : truth(x > 0) - truth(x < 0); }, integers),
+      unary("relu", relu, [](double x) { return oracle::largest({x, 0}); }, integers),
+      unary("exp", hs::exp, [](double x) { return std::exp(x); }),
+      unary("log", hs::log, [](double x) { return std::log(x); }, false, Input::positive),
+      unary("sqrt", hs::sqrt, [](double x) { return std::sqrt(x); }, false, Input::positive),
+      unary("rsqrt", rsqrt, [](double x) { return 1 / std::sqrt(x); }, false, Input::positive),
+      unary("tanh", hs::tanh, [](double x) { return std::tanh(x); }),
+      unary("sigmoid", sigmoid, [](double x) { return (1 + std::tanh(x / 2)) / 2; }),
+      unary("isnan", hs::isnan, [](double x) { return truth(std::isnan(x)); }, integers),
+      unary("isfinite", hs::isfinite, [](double x) { return truth(std::isfinite(x)); }, integers),
+      unary("logical_not", logical_not, [](double x) { return truth(x == 0); }, integers),
+      unary("clone", hs::clone, [](double x) { return x; }, integers),
+      unary("contiguous", contiguous, [](double x) { return x; }, integers),
+      unary("cast", [](const Tensor& x) { return cast(x, float64); }, [](double x) { return x; }, integers),
+      unary("to", [](const Tensor& x) { return to(to(x, Device::cpu()), x.device()); },
+       [](double x) { return x; }, integers),
+      unary("square", [](const Tensor& x) { return hs::pow(x, 2); }, [](double x) { return x * x; }),
+      unary("clamp", [](const Tensor& x) { return clamp(x, -1, 1); },
+       [](double x) { return std::clamp(x, -1.0, 1.0); }, integers),
+  });
+  // clang-format on
 }
 
 void add_elementwise_rows(Rows& rows) {
@@ -117,33 +97,27 @@ void add_elementwise_rows(Rows& rows) {
     manual_seed(7);
     return dropout(x, 0.25);
   };
-  rows.insert(
-      rows.end(),
-      {
-          {"logical_and",
-           {{{n, 9}}, {{9}, Input::mask}},
-           [](In x) { return logical_and(x[0], x[1]); },
-           [](Of x) { return oracle::map(x, [](double a, double b, double) { return truth(a != 0 && b != 0); }); },
-           integers},
-          {"logical_or",
-           {{{n, 9}}, {{9}, Input::mask}},
-           [](In x) { return logical_or(x[0], x[1]); },
-           [](Of x) { return oracle::map(x, [](double a, double b, double) { return truth(a != 0 || b != 0); }); },
-           integers},
-          {"where",
-           {{{n, 5, 7}}, {{7}}, {{5, 7}, Input::mask}},
-           [](In x) { return where(x[2], x[0], x[1]); },
-           [](Of x) { return oracle::map(x, [](double a, double b, double mask) { return mask != 0 ? a : b; }); },
-           integers,
-           true},
-          {"dropout",
-           {{{n, 5, 7}}},
-           [=](In x) { return dropped(x[0]); },
-           [=](Of x) {
-             const Array kept{x[0].shape, (dropped(ones(x[0].shape)) != 0).to_vector<double>()};
-             return oracle::map({x[0], kept}, [](double a, double keep, double) { return a * keep / 0.75; });
-           }},
-      });
+  // clang-format off
+  rows.insert(rows.end(), {
+      {"logical_and", {{{n, 9}}, {{9}, Input::mask}}, [](In x) { return logical_and(x[0], x[1]); },
+       [](Of x) {
+         return oracle::map(x, [](double a, double b, double) { return truth(a != 0 && b != 0); });
+       }, integers},
+      {"logical_or", {{{n, 9}}, {{9}, Input::mask}}, [](In x) { return logical_or(x[0], x[1]); },
+       [](Of x) {
+         return oracle::map(x, [](double a, double b, double) { return truth(a != 0 || b != 0); });
+       }, integers},
+      {"where", {{{n, 5, 7}}, {{7}}, {{5, 7}, Input::mask}}, [](In x) { return where(x[2], x[0], x[1]); },
+       [](Of x) {
+         return oracle::map(x, [](double a, double b, double mask) { return mask != 0 ? a : b; });
+       }, integers, true},
+      {"dropout", {{{n, 5, 7}}}, [=](In x) { return dropped(x[0]); },
+       [=](Of x) {
+         const Array kept{x[0].shape, (dropped(ones(x[0].shape)) != 0).to_vector<double>()};
+         return oracle::map({x[0], kept}, [](double a, double keep, double) { return a * keep / 0.75; });
+       }},
+  });
+  // clang-format on
 }
 
 void add_reduction_rows(Rows& rows) {
@@ -155,52 +129,29 @@ void add_reduction_rows(Rows& rows) {
     const auto is_it = [top = oracle::largest(v)](double value) { return value == top || std::isnan(value); };
     return static_cast<double>(std::ranges::find_if(v, is_it) - v.begin());
   };
-  rows.insert(
-      rows.end(),
-      {
-          {"sum of all",
-           {{{n, 5, 7}}},
-           [](In x) { return sum(x[0]); },
-           along({0, 1, 2}, false, oracle::total),
-           integers},
-          {"sum of outer dimensions",
-           {{{n, 5, 37}}},
-           [](In x) { return sum(x[0], {0, 1}); },
-           along({0, 1}, false, oracle::total),
-           integers},
-          {"sum around a dimension",
-           {{{n, 5, 7}}},
-           [](In x) { return sum(x[0], {0, -1}, {.keepdim = true}); },
-           along({0, 2}, true, oracle::total),
-           integers},
-          {"mean", {{{n, 5, 3, 7}}}, [](In x) { return mean(x[0], {2, 3}); }, along({2, 3}, false, oracle::average)},
-          {"var",
-           {{{n, 7, 5}}},
-           [](In x) { return var(x[0], 1); },
-           along({1}, false, [](const Values& v) { return oracle::variance(v, 1); })},
-          {"amax", {{{n, 41}}}, [](In x) { return amax(x[0], 1); }, along({1}, false, oracle::largest), integers},
-          {"amin",
-           {{{n, 7, 5}}},
-           [](In x) { return amin(x[0], 1, {.keepdim = true}); },
-           along({1}, true, smallest),
-           integers},
-          {"argmax", {{{n, 7, 5}}}, [](In x) { return argmax(x[0], 1); }, along({1}, false, first_largest), integers},
-          {"argmax of all",
-           {{{7, 5}}},
-           [](In x) { return argmax(x[0]); },
-           along({0, 1}, false, first_largest),
-           integers},
-          {"log_softmax",
-           {{{n, 7, 5}}},
-           [](In x) { return log_softmax(x[0], 1); },
-           [](Of x) { return oracle::log_softmax(x[0], 1); }},
-          {"softmax",
-           {{{n, 5, 7}}},
-           [](In x) { return softmax(x[0], -1); },
-           [](Of x) {
-             return oracle::map({oracle::log_softmax(x[0], 2)}, [](double a, double, double) { return std::exp(a); });
-           }},
-      });
+  // clang-format off
+  rows.insert(rows.end(), {
+      {"sum of all", {{{n, 5, 7}}}, [](In x) { return sum(x[0]); }, along({0, 1, 2}, false, oracle::total), integers},
+      {"sum of outer dimensions", {{{n, 5, 37}}}, [](In x) { return sum(x[0], {0, 1}); },
+       along({0, 1}, false, oracle::total), integers},
+      {"sum around a dimension", {{{n, 5, 7}}}, [](In x) { return sum(x[0], {0, -1}, {.keepdim = true}); },
+       along({0, 2}, true, oracle::total), integers},
+      {"mean", {{{n, 5, 3, 7}}}, [](In x) { return mean(x[0], {2, 3}); }, along({2, 3}, false, oracle::average)},
+      {"var", {{{n, 7, 5}}}, [](In x) { return var(x[0], 1); },
+       along({1}, false, [](const Values& v) { return oracle::variance(v, 1); })},
+      {"amax", {{{n, 41}}}, [](In x) { return amax(x[0], 1); }, along({1}, false, oracle::largest), integers},
+      {"amin", {{{n, 7, 5}}}, [](In x) { return amin(x[0], 1, {.keepdim = true}); },
+       along({1}, true, smallest), integers},
+      {"argmax", {{{n, 7, 5}}}, [](In x) { return argmax(x[0], 1); }, along({1}, false, first_largest), integers},
+      {"argmax of all", {{{7, 5}}}, [](In x) { return argmax(x[0]); }, along({0, 1}, false, first_largest), integers},
+      {"log_softmax", {{{n, 7, 5}}}, [](In x) { return log_softmax(x[0], 1); },
+       [](Of x) { return oracle::log_softmax(x[0], 1); }},
+      {"softmax", {{{n, 5, 7}}}, [](In x) { return softmax(x[0], -1); },
+       [](Of x) {
+         return oracle::map({oracle::log_softmax(x[0], 2)}, [](double a, double, double) { return std::exp(a); });
+       }},
+  });
+  // clang-format on
 }
 
 void add_shape_rows(Rows& rows) {
@@ -219,71 +170,38 @@ void add_shape_rows(Rows& rows) {
       return generate(shape, [&](At i) { return element(x, i); });
     };
   };
-  rows.insert(
-      rows.end(),
-      {
-          {"reshape", {{{n, 6, 5}}}, [](In x) { return reshape(x[0], {-1, 3, 2, 5}); }, as({3, 2, 5}), integers},
-          {"flatten", {{{n, 3, 5}}}, [](In x) { return flatten(x[0], 1); }, as({15}), integers},
-          {"squeeze", {{{n, 1, 5}}}, [](In x) { return squeeze(x[0], 1); }, as({5}), integers},
-          {"unsqueeze", {{{n, 5}}}, [](In x) { return unsqueeze(x[0], -1); }, as({5, 1}), integers},
-          {"permute",
-           {{{n, 2, 5, 7}}},
-           [](In x) { return permute(x[0], {0, 2, 3, 1}); },
-           each({5, 7, 2}, [](Of x, At i) { return x[0]({i[0], i[3], i[1], i[2]}); }),
-           integers},
-          {"transpose",
-           {{{n, 5, 7}}},
-           [](In x) { return transpose(x[0], 1, -1); },
-           [](Of x) { return oracle::transposed(x[0]); },
-           integers},
-          {"expand",
-           {{{n, 1, 5}}},
-           [](In x) { return expand(x[0], {-1, 7, 5}); },
-           each({7, 5}, [](Of x, At i) { return x[0](i); }),
-           integers},
-          {"slice",
-           {{{n, 11}}},
-           [](In x) { return slice(x[0], 1, 1, -1, 3); },
-           each({3}, [](Of x, At i) { return x[0]({i[0], 1 + 3 * i[1]}); }),
-           integers},
-          {"narrow",
-           {{{n, 11}}},
-           [](In x) { return narrow(x[0], 1, 4, 5); },
-           each({5}, [](Of x, At i) { return x[0]({i[0], 4 + i[1]}); }),
-           integers},
-          {"select",
-           {{{n, 5, 7}}},
-           [](In x) { return select(x[0], 1, -2); },
-           each({7}, [](Of x, At i) { return x[0]({i[0], 3, i[1]}); }),
-           integers},
-          {"cat",
-           {{{n, 2, 5}}, {{n, 3, 5}}},
-           [](In x) { return cat(x, 1); },
-           each({5, 5}, [](Of x, At i) { return i[1] < 2 ? x[0](i) : x[1]({i[0], i[1] - 2, i[2]}); }),
-           integers},
-          {"stack",
-           {{{n, 5}}, {{n, 5}}},
-           [](In x) { return stack(x, -1); },
-           each({5, 2}, [](Of x, At i) { return x[i[2]]({i[0], i[1]}); }),
-           integers},
-          {"gather",
-           {{{n, 5, 7}}, {{n, 9, 3}, Input::position, 5}},
-           [](In x) { return gather(x[0], 1, x[1]); },
-           each({9, 3}, [](Of x, At i) { return x[0]({i[0], std::llround(x[1](i)), i[2]}); }),
-           integers},
-          {"index_select",
-           {{{n, 5, 7}}, {{9}, Input::position, 5}},
-           [](In x) { return index_select(x[0], 1, x[1]); },
-           each({9, 7}, [](Of x, At i) { return x[0]({i[0], std::llround(x[1]({i[1]})), i[2]}); }),
-           integers},
-          {"embedding",
-           {{{5, 7}}, {{n, 3}, Input::position, 5}},
-           [](In x) { return embedding(x[1], x[0]); },
-           [](Of x) {
-             return generate({x[1].shape[0], 3, 7},
-                             [&](At i) { return x[0]({std::llround(x[1]({i[0], i[1]})), i[2]}); });
-           }},
-      });
+  // clang-format off
+  rows.insert(rows.end(), {
+      {"reshape", {{{n, 6, 5}}}, [](In x) { return reshape(x[0], {-1, 3, 2, 5}); }, as({3, 2, 5}), integers},
+      {"flatten", {{{n, 3, 5}}}, [](In x) { return flatten(x[0], 1); }, as({15}), integers},
+      {"squeeze", {{{n, 1, 5}}}, [](In x) { return squeeze(x[0], 1); }, as({5}), integers},
+      {"unsqueeze", {{{n, 5}}}, [](In x) { return unsqueeze(x[0], -1); }, as({5, 1}), integers},
+      {"permute", {{{n, 2, 5, 7}}}, [](In x) { return permute(x[0], {0, 2, 3, 1}); },
+       each({5, 7, 2}, [](Of x, At i) { return x[0]({i[0], i[3], i[1], i[2]}); }), integers},
+      {"transpose", {{{n, 5, 7}}}, [](In x) { return transpose(x[0], 1, -1); },
+       [](Of x) { return oracle::transposed(x[0]); }, integers},
+      {"expand", {{{n, 1, 5}}}, [](In x) { return expand(x[0], {-1, 7, 5}); },
+       each({7, 5}, [](Of x, At i) { return x[0](i); }), integers},
+      {"slice", {{{n, 11}}}, [](In x) { return slice(x[0], 1, 1, -1, 3); },
+       each({3}, [](Of x, At i) { return x[0]({i[0], 1 + 3 * i[1]}); }), integers},
+      {"narrow", {{{n, 11}}}, [](In x) { return narrow(x[0], 1, 4, 5); },
+       each({5}, [](Of x, At i) { return x[0]({i[0], 4 + i[1]}); }), integers},
+      {"select", {{{n, 5, 7}}}, [](In x) { return select(x[0], 1, -2); },
+       each({7}, [](Of x, At i) { return x[0]({i[0], 3, i[1]}); }), integers},
+      {"cat", {{{n, 2, 5}}, {{n, 3, 5}}}, [](In x) { return cat(x, 1); },
+       each({5, 5}, [](Of x, At i) { return i[1] < 2 ? x[0](i) : x[1]({i[0], i[1] - 2, i[2]}); }), integers},
+      {"stack", {{{n, 5}}, {{n, 5}}}, [](In x) { return stack(x, -1); },
+       each({5, 2}, [](Of x, At i) { return x[i[2]]({i[0], i[1]}); }), integers},
+      {"gather", {{{n, 5, 7}}, {{n, 9, 3}, Input::position, 5}}, [](In x) { return gather(x[0], 1, x[1]); },
+       each({9, 3}, [](Of x, At i) { return x[0]({i[0], std::llround(x[1](i)), i[2]}); }), integers},
+      {"index_select", {{{n, 5, 7}}, {{9}, Input::position, 5}}, [](In x) { return index_select(x[0], 1, x[1]); },
+       each({9, 7}, [](Of x, At i) { return x[0]({i[0], std::llround(x[1]({i[1]})), i[2]}); }), integers},
+      {"embedding", {{{5, 7}}, {{n, 3}, Input::position, 5}}, [](In x) { return embedding(x[1], x[0]); },
+       [](Of x) {
+         return generate({x[1].shape[0], 3, 7}, [&](At i) { return x[0]({std::llround(x[1]({i[0], i[1]})), i[2]}); });
+       }},
+  });
+  // clang-format on
 }
 
 Array attend(Of x) {
@@ -302,25 +220,23 @@ void add_product_rows(Rows& rows) {
                             oracle::total);
     };
   };
+  // clang-format off
   rows.insert(rows.end(), {
-                              {"matmul", {{{n, 17}}, {{17, 5}}}, product, by_definition},
-                              {"matmul over the batch", {{{5, n}}, {{n, 7}}}, product, by_definition},
-                              {"matmul of a column and a row", {{{5, 1}}, {{1, 7}}}, product, by_definition},
-                              {"matmul, batched and broadcast", {{{n, 1, 5, 7}}, {{2, 7, 3}}}, product, by_definition},
-                              {"matmul by a vector", {{{n, 5, 7}}, {{7}}}, product, by_vector(2)},
-                              {"matmul of vectors", {{{7}}, {{7}}}, product, by_vector(0)},
-                              {"linear",
-                               {{{n, 3, 7}}, {{5, 7}}, {{5}}},
-                               [](In x) { return linear(x[0], x[1], x[2]); },
-                               [](Of x) {
-                                 return oracle::map({oracle::matmul(x[0], oracle::transposed(x[1])), x[2]},
-                                                    [](double a, double b, double) { return a + b; });
-                               }},
-                              {"attention",
-                               {{{n, 5, 3}}, {{n, 3, 4}}, {{n, 5, 4}}, {{3, 5}}},
-                               [](In x) { return scaled_dot_product_attention(x[1], x[2], x[0], {.attn_mask = x[3]}); },
-                               attend},
-                          });
+      {"matmul", {{{n, 17}}, {{17, 5}}}, product, by_definition},
+      {"matmul over the batch", {{{5, n}}, {{n, 7}}}, product, by_definition},
+      {"matmul of a column and a row", {{{5, 1}}, {{1, 7}}}, product, by_definition},
+      {"matmul, batched and broadcast", {{{n, 1, 5, 7}}, {{2, 7, 3}}}, product, by_definition},
+      {"matmul by a vector", {{{n, 5, 7}}, {{7}}}, product, by_vector(2)},
+      {"matmul of vectors", {{{7}}, {{7}}}, product, by_vector(0)},
+      {"linear", {{{n, 3, 7}}, {{5, 7}}, {{5}}}, [](In x) { return linear(x[0], x[1], x[2]); },
+       [](Of x) {
+         return oracle::map({oracle::matmul(x[0], oracle::transposed(x[1])), x[2]},
+             [](double a, double b, double) { return a + b; });
+       }},
+      {"attention", {{{n, 5, 3}}, {{n, 3, 4}}, {{n, 5, 4}}, {{3, 5}}},
+       [](In x) { return scaled_dot_product_attention(x[1], x[2], x[0], {.attn_mask = x[3]}); }, attend},
+  });
+  // clang-format on
 }
 
 OpRow convolution(const char* name, const Index& x_shape, const Index& w_shape, const Conv2dOptions& options,
@@ -384,47 +300,44 @@ OpRow classification(const char* name, const Index& shape, const CrossEntropyOpt
             {{shape}, {labels, Input::position, shape[1]}},
             [=](In x) { return cross_entropy(x[0], x[1], options); },
             [=](Of x) { return oracle::cross_entropy(x[0], x[1], options); }};
-  if (options.reduction == Reduction::none)
+  if (options.reduction == Reduction::none) {
     row.twin = [=](In x) { return cast(detail::plain_cross_entropy(x[0], x[1], options), x[0].dtype()); };
+  }
   return row;
 }
 
 void add_layer_rows(Rows& rows) {
-  rows.insert(rows.end(),
-              {
-                  convolution("conv2d", {n, 3, 5, 7}, {5, 3, 3, 3}, {.padding = 1}, false),
-                  convolution("conv2d, strided, with a bias", {n, 3, 8, 7}, {9, 3, 3, 2},
-                              {.stride = {2, 3}, .padding = {1, 0}}, true),
-                  convolution("conv2d, 1x1", {n, 9, 5, 5}, {3, 9, 1, 1}, {.stride = 2}, false),
-                  convolution("conv2d, grouped and dilated", {n, 4, 7, 7}, {6, 2, 3, 3},
-                              {.padding = 1, .dilation = 2, .groups = 2}, true),
-                  pooling("max_pool2d, overlapping", {n, 9, 7, 5}, 3, 2, 1),
-                  pooling("max_pool2d, with gaps", {n, 2, 7, 8}, {2, 1}, 3, 0),
-                  pooling("max_pool2d, of over 256 taps", {n, 2, 17, 17}, 17, 17, 0),
-                  normalisation("batch_norm", {n, 11, 3, 5}, true),
-                  normalisation("batch_norm of sequences", {n, 35, 5}, true),
-                  normalisation("batch_norm in eval", {n, 11, 3, 5}, false),
-                  classification("cross_entropy", {n, 7}, {}),
-                  classification("cross_entropy of many classes", {n, 301}, {.reduction = Reduction::none}),
-                  classification("cross_entropy, smoothed, with ignored labels", {11, 3}, {1, 0.1, Reduction::none}),
-                  classification("cross_entropy of pixels", {n, 5, 2, 3}, {.ignore_index = 2}),
-                  classification("cross_entropy, summed", {n, 7}, {.reduction = Reduction::sum}),
-                  {"layer_norm",
-                   {{{n, 5, 7}}, {{7}}, {{7}}},
-                   [](In x) { return layer_norm(x[0], {7}, {x[1], x[2]}); },
-                   [](Of x) {
-                     return oracle::map({oracle::standardise(x[0], {2}, 1e-5), x[1], x[2]},
-                                        [](double a, double w, double b) { return a * w + b; });
-                   }},
-                  {"mse_loss",
-                   {{{n, 7}}, {{n, 7}}},
-                   [](In x) { return mse_loss(x[0], x[1]); },
-                   [](Of x) {
-                     return Array{{}, {oracle::average(oracle::map(x, [](double a, double b, double) {
-                                                         return (a - b) * (a - b);
-                                                       }).values)}};
-                   }},
-              });
+  // clang-format off
+  rows.insert(rows.end(), {
+      convolution("conv2d", {n, 3, 5, 7}, {5, 3, 3, 3}, {.padding = 1}, false),
+      convolution("conv2d, strided, with a bias", {n, 3, 8, 7}, {9, 3, 3, 2},
+                  {.stride = {2, 3}, .padding = {1, 0}}, true),
+      convolution("conv2d, 1x1", {n, 9, 5, 5}, {3, 9, 1, 1}, {.stride = 2}, false),
+      convolution("conv2d, grouped and dilated", {n, 4, 7, 7}, {6, 2, 3, 3},
+                  {.padding = 1, .dilation = 2, .groups = 2}, true),
+      pooling("max_pool2d, overlapping", {n, 9, 7, 5}, 3, 2, 1),
+      pooling("max_pool2d, with gaps", {n, 2, 7, 8}, {2, 1}, 3, 0),
+      pooling("max_pool2d, of over 256 taps", {n, 2, 17, 17}, 17, 17, 0),
+      normalisation("batch_norm", {n, 11, 3, 5}, true),
+      normalisation("batch_norm of sequences", {n, 35, 5}, true),
+      normalisation("batch_norm in eval", {n, 11, 3, 5}, false),
+      classification("cross_entropy", {n, 7}, {}),
+      classification("cross_entropy of many classes", {n, 301}, {.reduction = Reduction::none}),
+      classification("cross_entropy, smoothed, with ignored labels", {11, 3}, {1, 0.1, Reduction::none}),
+      classification("cross_entropy of pixels", {n, 5, 2, 3}, {.ignore_index = 2}),
+      classification("cross_entropy, summed", {n, 7}, {.reduction = Reduction::sum}),
+      {"layer_norm", {{{n, 5, 7}}, {{7}}, {{7}}}, [](In x) { return layer_norm(x[0], {7}, {x[1], x[2]}); },
+       [](Of x) {
+         return oracle::map({oracle::standardise(x[0], {2}, 1e-5), x[1], x[2]},
+             [](double a, double w, double b) { return a * w + b; });
+       }},
+      {"mse_loss", {{{n, 7}}, {{n, 7}}}, [](In x) { return mse_loss(x[0], x[1]); },
+       [](Of x) {
+         return Array{{}, {oracle::average(oracle::map(x,
+             [](double a, double b, double) { return (a - b) * (a - b); }).values)}};
+       }},
+  });
+  // clang-format on
 }
 
 }  // namespace

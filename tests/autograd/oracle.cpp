@@ -27,8 +27,9 @@ std::int64_t slide(std::int64_t size, std::int64_t kernel, std::int64_t stride, 
 
 double Array::operator()(const Index& index) const {
   std::int64_t at = 0;
-  for (std::size_t d = 0; d < shape.size(); ++d)
+  for (std::size_t d = 0; d < shape.size(); ++d) {
     at = at * shape[d] + (shape[d] == 1 ? 0 : index[index.size() - shape.size() + d]);
+  }
   return values.at(at);
 }
 

@@ -59,8 +59,9 @@ TEST_CASE("a whole ResNet18 step agrees with FP64 on the CPU", "[device][resnet]
     optimizer.backward(run.loss(compute));
     CHECK(optimizer.step().applied());
     std::array<std::vector<Tensor>, 2> results;
-    for (const auto& [name, w] : run.model.named_parameters())
+    for (const auto& [name, w] : run.model.named_parameters()) {
       results[0].push_back(hs::to(hs::detach(w), {}) - start.at(name));
+    }
     for (const auto& [name, buffer] : run.model.named_buffers()) results[1].push_back(hs::clone(hs::to(buffer, {})));
     return results;
   };

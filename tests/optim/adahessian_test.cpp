@@ -30,8 +30,9 @@ double after_one_step(double c, double block_mean) { return 1 - 0.15 * c / (bloc
 TEST_CASE("AdaHessian gives the values of its authors' code", "[device]") {
   FOR_EACH_DEVICE();
   const auto check_three = [&](const AdaHessianOptions& options, const Values& expected) {
-    for (int steps = 1; steps <= 3; ++steps)
+    for (int steps = 1; steps <= 3; ++steps) {
       check_close(descend({4}, {1}, options, steps, device), {expected[steps - 1]}, 1e-7);
+    }
   };
   check_three({}, {0.8500037, 0.7118490, 0.5852736});
   check_three({.hessian_power = 0.5}, {0.7000150, 0.4473937, 0.2384661});

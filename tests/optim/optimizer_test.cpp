@@ -37,8 +37,9 @@ TEST_CASE("SGD and AdamW follow their formulas, in groups, over many tensors", "
   const hs::DType dtype = GENERATE(hs::float32, hs::float64);
   std::vector<Tensor> many;
   many.reserve(170);
-  for (int i = 0; i < 170; ++i)
+  for (int i = 0; i < 170; ++i) {
     many.push_back(hs::ones({i == 1 ? 40001 : i % 4}, {.dtype = dtype, .device = device, .requires_grad = true}));
+  }
   const double momentum = name == "plain" ? 0 : 0.9;
   const double dampening = name == "momentum" ? 0.25 : 0;
   std::unique_ptr<hs::optim::Optimizer> optimizer;

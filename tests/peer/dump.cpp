@@ -51,8 +51,9 @@ struct Case {
     const hs::amp::Autocast autocast(dtype == hs::float16 ? dtype : hs::float32);
     hs::manual_seed(1);
     std::vector<hs::Tensor> probes;
-    for (const hs::Tensor& w : model.parameters())
+    for (const hs::Tensor& w : model.parameters()) {
       probes.push_back(hs::randint(2, w.shape(), {.dtype = w.dtype()}) * 2 - 1);
+    }
     const auto gradients =
         hs::amp::GradScaler({.init_scale = 0x1p12}).grad(loss(0), model.parameters(), {.create_graph = true});
     const auto products =
