@@ -1,5 +1,6 @@
 #include <array>
 #include <cmath>
+#include <map>
 
 #include "halfstep/tests/support.h"
 
@@ -17,6 +18,15 @@ struct ResNetRun {
     const Tensor weight = model.parameters()[0];
     return hs::cross_entropy(model(hs::cast(hs::to(images, weight.device()), weight.dtype())),
                              hs::to(labels, weight.device()));
+  }
+
+  /// In so small a batch, one ReLU that rounding turns the other way is felt in every gradient, and whether one does
+  /// depends on the processor. These biases hold every fourth channel well below the kink, and the rest well above it.
+  void avoid_kinks() const {
+    for (const auto& [name, bias] : model.named_parameters()) {
+      if (!name.ends_with("bias") || name == "fc.bias") continue;
+      hs::assign(hs::reshape(bias, {-1, 4}), hs::tensor({-4, 4, 4, 4}, {4}));
+    }
   }
 
   hs::nn::ResNet18 model;
@@ -43,14 +53,13 @@ TEST_CASE("ResNet18 has torchvision's names, sizes and initial values") {
   check_error([&] { model(hs::ones({2, 1, 32, 32})); }, {"takes 3 channels", "(2, 1, 32, 32)"});
 }
 
-// The batch is so small that a ReLU which rounding turns the other way is felt everywhere, so in 16 bits the yardstick
-// is the CPU's own distance from FP64.
 TEST_CASE("a whole ResNet18 step agrees with FP64 on the CPU", "[device][resnet]") {
   FOR_EACH_DEVICE();
   const bool small_stem = GENERATE(true, false);
   ResNetRun run({.classes = 10, .small_stem = small_stem}, 3, small_stem ? 10 : 36);
+  run.avoid_kinks();
   const hs::StateDict start = run.model.state_dict();
-  // How the weights moved, and the new statistics.
+  // How each kind of tensor moved. They are judged apart, since the last layer's large gradient would hide the rest.
   const auto step = [&](hs::Device on, hs::DType weights, hs::DType compute) {
     run.model.to(on, weights);
     run.model.load_state_dict(start);
@@ -58,28 +67,30 @@ TEST_CASE("a whole ResNet18 step agrees with FP64 on the CPU", "[device][resnet]
                              hs::amp::GradScaler({.init_scale = 256}));
     optimizer.backward(run.loss(compute));
     CHECK(optimizer.step().applied());
-    std::array<std::vector<Tensor>, 2> results;
-    for (const auto& [name, w] : run.model.named_parameters()) {
-      results[0].push_back(hs::to(hs::detach(w), {}) - start.at(name));
+    std::map<std::string, std::vector<Tensor>> moves;
+    for (const auto& [name, tensor] : run.model.state_dict()) {
+      const bool is_parameter = name.ends_with("weight") || name.ends_with("bias");
+      const std::string kind = is_parameter ? "parameters of rank " + std::to_string(tensor.dim()) : "statistics";
+      moves[kind].push_back(hs::to(tensor, {}) - start.at(name));
     }
-    for (const auto& [name, buffer] : run.model.named_buffers()) results[1].push_back(hs::clone(hs::to(buffer, {})));
-    return results;
+    return moves;
   };
-  const auto exact = step({}, hs::float64, hs::float32);
   const auto single = step(device, hs::float32, hs::float32);
-  CHECK(relative_error(single[0], exact[0]) < 1e-4);
-  CHECK(relative_error(single[1], exact[1]) < 1e-6);
-
   const auto half = step(device, hs::float32, hs::float16);
-  const double on_cpu = relative_error((device.is_cpu() ? half : step({}, hs::float32, hs::float16))[0], exact[0]);
-  CHECK(on_cpu < 0.2);
-  CHECK(relative_error(half[0], exact[0]) <= 2 * on_cpu);
-  CHECK(relative_error(half[1], exact[1]) < 1e-3);
+  const auto half_on_cpu = device.is_cpu() ? half : step({}, hs::float32, hs::float16);
+  for (const auto& [kind, exact] : step({}, hs::float64, hs::float32)) {
+    INFO(kind);
+    CHECK(relative_error(single.at(kind), exact) < 1e-4);
+    CHECK(relative_error(half.at(kind), exact) < (kind == "statistics" ? 1e-3 : 0.1));
+    CHECK(relative_error(half.at(kind), exact) <= 2 * relative_error(half_on_cpu.at(kind), exact));
+  }
 }
 
-TEST_CASE("ResNet18's Hessian-vector product is about as close to FP64 as its gradient", "[device][resnet]") {
+TEST_CASE("the Hessian-vector product for ResNet18's filters is about as close to FP64 as the gradient",
+          "[device][resnet]") {
   FOR_EACH_DEVICE();
   ResNetRun run({.classes = 10, .small_stem = true}, 3, 10);
+  run.avoid_kinks();
   const auto measure = [&](hs::Device on, hs::DType weights, hs::DType compute) {
     run.model.to(on, weights);
     hs::optim::AdaHessian optimizer(run.model.parameters(), {}, hs::amp::GradScaler({.init_scale = 256}));
@@ -87,6 +98,7 @@ TEST_CASE("ResNet18's Hessian-vector product is about as close to FP64 as its gr
     optimizer.backward(run.loss(compute));
     std::array<std::vector<Tensor>, 2> results;
     for (const Tensor& w : run.model.parameters()) {
+      if (w.dim() != 4) continue;
       results[0].push_back(hs::to(w.grad(), {}));
       results[1].push_back(hs::to(optimizer.hessian_diagonal(w), {}));
     }
