@@ -136,10 +136,8 @@ std::optional<Plan> first_plan(cudnnHandle_t handle, const Descriptor& graph, DT
        heuristic.get_descriptors(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, count)) {
     if (!is_acceptable(choice, dtype, picky)) continue;
     const Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
-    if (!plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle)
-             .set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, choice)
-             .try_finalise())
-      continue;
+    plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle).set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, choice);
+    if (!plan.try_finalise()) continue;
     return Plan{
         plan, static_cast<std::size_t>(plan.get_list<std::int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, 1).at(0))};
   }

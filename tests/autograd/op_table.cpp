@@ -346,8 +346,9 @@ const std::vector<OpRow>& op_table() {
   static const Rows table = [] {
     Rows rows;
     for (const auto add_rows :
-         {add_unary_rows, add_elementwise_rows, add_reduction_rows, add_shape_rows, add_product_rows, add_layer_rows})
+         {add_unary_rows, add_elementwise_rows, add_reduction_rows, add_shape_rows, add_product_rows, add_layer_rows}) {
       add_rows(rows);
+    }
     return rows;
   }();
   return table;
