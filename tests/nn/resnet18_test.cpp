@@ -90,7 +90,6 @@ TEST_CASE("the Hessian-vector product for ResNet18's filters is about as close t
           "[device][resnet]") {
   FOR_EACH_DEVICE();
   ResNetRun run({.classes = 10, .small_stem = true}, 3, 10);
-  run.avoid_kinks();
   const auto measure = [&](hs::Device on, hs::DType weights, hs::DType compute) {
     run.model.to(on, weights);
     hs::optim::AdaHessian optimizer(run.model.parameters(), {}, hs::amp::GradScaler({.init_scale = 256}));
@@ -105,10 +104,14 @@ TEST_CASE("the Hessian-vector product for ResNet18's filters is about as close t
     optimizer.zero_grad();
     return results;
   };
-  const auto exact = measure({}, hs::float64, hs::float32);
-  CHECK(relative_error(measure(device, hs::float32, hs::float32)[1], exact[1]) < 1e-4);
+  // As it is initialised, FP16 turns so many ReLUs the other way that no single one decides the result.
   const auto half = measure(device, hs::float32, hs::float16);
+  const auto exact = measure({}, hs::float64, hs::float32);
   CHECK(relative_error(half[1], exact[1]) < 2 * relative_error(half[0], exact[0]));
+
+  run.avoid_kinks();
+  const auto smooth = measure({}, hs::float64, hs::float32);
+  CHECK(relative_error(measure(device, hs::float32, hs::float32)[1], smooth[1]) < 1e-4);
 }
 
 TEST_CASE("recomputing gives ResNet18 the same bits", "[resnet]") {
