@@ -30,9 +30,8 @@ void Call::insert_casts(bool kernel_widens) {
   if (kernel_widens && dtype_ == float32) return;
   for (Tensor& input : inputs_) {
     if (!input.defined() || !is_floating(input.dtype()) || input.dtype() == dtype_) continue;
-    // A weight's copy may be shared, but each use records a cast of its own, so that their gradients meet in FP32.
-    const bool is_weight = input.requires_grad() && input.impl().edge.node->is_leaf();
-    const Tensor copy = is_weight ? cached_cast(input, dtype_) : copy_of(input, dtype_);
+    // The copy may be shared, but each use records a cast of its own, so that their gradients meet in FP32.
+    const Tensor copy = cached_cast(input, dtype_);
     if (is_recorded({&input, 1})) {
       detail::record(Op::cast, {&input, 1}, {&copy, 1}, keep::nothing, pass_through);
       copy.impl().edge.node->needs_scaler = dtype_ == float16;

@@ -46,11 +46,15 @@ class Call {
   /// Returns `output`, on the tape if an input is.
   template <class Rule>
   Tensor record(Tensor output, unsigned kept, Rule&& derivative, std::initializer_list<Tensor> constants = {}) const {
-    if (is_recorded(inputs_)) {
-      detail::record(op_, inputs_, {&output, 1}, kept, std::forward<Rule>(derivative),
-                     {constants.begin(), constants.size()});
-    }
+    finish({&output, 1}, kept, std::forward<Rule>(derivative), constants);
     return output;
+  }
+
+  template <class Rule>
+  Gradients record(Gradients outputs, unsigned kept, Rule&& derivative,
+                   std::initializer_list<Tensor> constants = {}) const {
+    finish(outputs, kept, std::forward<Rule>(derivative), constants);
+    return outputs;
   }
 
   /// `kept` if the gradient for `input` may be asked for, which is when what it needs is worth saving.
@@ -67,6 +71,13 @@ class Call {
 
     std::shared_ptr<const CastHook> hook = std::move(context().cast_hook);
   };
+
+  template <class Rule>
+  void finish(std::span<const Tensor> outputs, unsigned kept, Rule&& derivative,
+              std::initializer_list<Tensor> constants) const {
+    if (!is_recorded(inputs_)) return;
+    detail::record(op_, inputs_, outputs, kept, std::forward<Rule>(derivative), {constants.begin(), constants.size()});
+  }
 
   void insert_casts(bool kernel_widens);
 

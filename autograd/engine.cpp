@@ -72,13 +72,16 @@ void Pass::add_cotangent(const Edge& edge, Tensor gradient) {
   const Node::Output& output = edge.node->outputs[edge.output];
   // A leaf's gradient is summed in FP32 at least. An integer's is only on its way to an error.
   const DType dtype = edge.node->is_leaf() ? widened(output.dtype) : output.dtype;
-  gradient = sum_to(gradient, output.shape, is_floating(dtype) ? dtype : gradient.dtype());
-
   visit->cotangents.resize(edge.node->outputs.size());
   Tensor& total = visit->cotangents[edge.output];
   const auto is_spare = [](const Tensor& t) {
     return !context().recording && t.is_sole_owner() && is_dense(t.shape(), t.strides());
   };
+  // A 16-bit gradient is widened as it is added, with no copy.
+  const bool fits = gradient.shape() == output.shape && widened(gradient.dtype()) == dtype;
+  if (fits && total.defined() && is_spare(total)) return add_into(total, gradient);
+
+  gradient = sum_to(gradient, output.shape, is_floating(dtype) ? dtype : gradient.dtype());
   if (!total.defined()) {
     total = std::move(gradient);
     return;

@@ -9,11 +9,11 @@
 #define HALFSTEP_OPS(X)                                                                                         \
   X(leaf) X(cast) X(to) X(clone) X(reshape) X(permute) X(expand) X(slice) X(slice_backward) X(cat)              \
   X(gather) X(scatter_add) X(add) X(sub) X(mul) X(div) X(neg) X(abs) X(sign) X(maximum) X(minimum) X(where)     \
-  X(compare) X(pow) X(exp) X(log) X(sqrt) X(rsqrt) X(relu) X(relu_backward) X(tanh) X(sigmoid) X(dropout)       \
-  X(sum) X(mean) X(var) X(amax) X(amin) X(softmax) X(log_softmax) X(matmul) X(linear) X(attention)              \
-  X(conv2d) X(conv2d_input) X(conv2d_weight) X(max_pool2d) X(max_pool2d_backward)                               \
-  X(batch_norm) X(batch_norm_backward) X(layer_norm) X(cross_entropy) X(cross_entropy_backward) X(mse_loss)     \
-  X(unscale)
+  X(compare) X(pow) X(exp) X(log) X(sqrt) X(rsqrt) X(relu) X(relu_backward) X(tanh) X(erf) X(sigmoid)           \
+  X(gelu) X(gelu_backward) X(dropout) X(sum) X(mean) X(var) X(amax) X(amin) X(softmax) X(log_softmax)           \
+  X(matmul) X(linear) X(attention) X(attention_backward) X(conv2d) X(conv2d_input) X(conv2d_weight)             \
+  X(max_pool2d) X(max_pool2d_backward) X(batch_norm) X(batch_norm_backward) X(layer_norm) X(rms_norm)           \
+  X(rms_norm_backward) X(cross_entropy) X(cross_entropy_backward) X(mse_loss) X(unscale)
 // clang-format on
 
 namespace halfstep::detail {

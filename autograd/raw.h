@@ -20,6 +20,8 @@ kernels::View constant_view(double value, const Shape& shape);
 kernels::Flat flat_of(const Tensor& tensor);
 std::vector<kernels::Flat> flats_of(std::span<const Tensor> tensors);
 
+inline kernels::Rows rows_of(const Tensor& dense) { return {dense.data(), dense.dtype()}; }
+
 template <class T>
 T* data_of(const Tensor& tensor) {
   return tensor.defined() ? static_cast<T*>(tensor.data()) : nullptr;

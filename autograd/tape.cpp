@@ -17,6 +17,7 @@ const Tensor& Tensor::set_requires_grad(bool on) const {
   require(!on || is_floating(dtype()), "set_requires_grad: only a floating tensor has a gradient, got {}. Cast it.",
           dtype());
   edge = {on ? std::make_shared<detail::Node>(detail::Op::leaf, std::span(this, 1)) : nullptr};
+  impl().is_parameter = true;
   return *this;
 }
 
@@ -31,7 +32,7 @@ void Tensor::zero_grad() const {
 namespace detail {
 namespace {
 
-constexpr std::size_t output_slot = 3;
+constexpr std::size_t output_slot = 5;
 std::atomic<std::uint64_t> nodes_made = 0;
 
 }  // namespace
@@ -106,9 +107,10 @@ void record(Op op, std::span<const Tensor> inputs, std::span<const Tensor> outpu
   for (const Tensor& input : inputs) node->inputs.push_back(input.defined() ? input.impl().edge : Edge{});
 
   if (kept != keep::nothing || !constants.empty()) node->saved.resize(output_slot + 1);
-  for (std::size_t slot = 0; slot <= output_slot; ++slot) {
-    if ((kept >> slot & 1U) != 0) node->saved[slot] = Saved::from(slot == output_slot ? outputs[0] : inputs[slot]);
+  for (std::size_t slot = 0; slot < std::min(inputs.size(), output_slot); ++slot) {
+    if ((kept >> slot & 1U) != 0) node->saved[slot] = Saved::from(inputs[slot]);
   }
+  if ((kept & keep::y) != 0) node->saved[output_slot] = Saved::from(outputs[0]);
   for (const Tensor& constant : constants) node->saved.push_back(Saved::from(constant));
   for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i].impl().edge = {node, i};
 }
@@ -126,7 +128,9 @@ void accumulate_grad(Node& leaf, const Tensor& gradient) {
 void replace_data(const Tensor& tensor, const Tensor& data, const Tensor& gradient) {
   const Edge old = tensor.impl().edge;
   tensor.impl().storage->mark_written();
+  const bool is_parameter = tensor.impl().is_parameter;
   tensor.impl() = alias(data).impl();
+  tensor.impl().is_parameter = is_parameter;
   if (!old.node) return;
   Node& leaf = *tensor.set_requires_grad().impl().edge.node;
   leaf.grad = gradient;

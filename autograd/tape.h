@@ -47,7 +47,9 @@ inline constexpr unsigned nothing = 0;
 inline constexpr unsigned x0 = 1;
 inline constexpr unsigned x1 = 2;
 inline constexpr unsigned x2 = 4;
-inline constexpr unsigned y = 8;
+/// All of them, of which there may be five.
+inline constexpr unsigned inputs = 31;
+inline constexpr unsigned y = 32;
 }  // namespace keep
 
 /// What a derivative is given. Under create_graph the tensors are on the tape, so the ops that it calls are recorded
@@ -101,7 +103,7 @@ struct Node {
   std::uint64_t order;
   std::vector<Edge> inputs;
   std::vector<Output> outputs;
-  /// Three inputs, the output, then constants.
+  /// Five inputs, the output, then constants.
   std::vector<Saved> saved;
   Derivative derivative;
 

@@ -41,13 +41,13 @@ Entry& entry_for(const Tensor& weight, DType dtype) {
 
 }  // namespace
 
-Tensor cached_cast(const Tensor& weight, DType dtype) {
-  if (weight.impl().storage->borrowed()) return copy_of(weight, dtype);
-  Entry& entry = entry_for(weight, dtype);
+Tensor cached_cast(const Tensor& tensor, DType dtype) {
+  if (tensor.impl().storage->borrowed() || tensor.numel() == 0) return copy_of(tensor, dtype);
+  Entry& entry = entry_for(tensor, dtype);
   std::shared_ptr<Storage> storage = entry.copy.lock();
-  if (!storage) entry.copy = storage = copy_of(weight, dtype).impl().storage;
-  if (context().inference) entry.held = storage;
-  return Tensor({.storage = storage, .dtype = dtype, .shape = weight.shape(), .strides = dense_strides(weight)});
+  if (!storage) entry.copy = storage = copy_of(tensor, dtype).impl().storage;
+  if (context().inference && tensor.impl().is_parameter) entry.held = storage;
+  return Tensor({.storage = storage, .dtype = dtype, .shape = tensor.shape(), .strides = dense_strides(tensor)});
 }
 
 std::shared_ptr<void>* packed_filter_slot(const Tensor& filter) {

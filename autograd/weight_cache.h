@@ -1,8 +1,8 @@
-// Converted copies of weights, by thread. A copy is data only, and is keyed by the weight's view and version, so it
-// can neither go stale nor cut a gradient off.
+// Converted copies of weights, and of activations that several ops read, by thread. A copy is data only, and is keyed
+// by the weight's view and version, so it can neither go stale nor cut a gradient off.
 //
 // In training the cache only remembers what the tape keeps alive anyway, and so costs no memory. Under NoGrad there is
-// no tape, and the cache itself holds the copies until the guard ends.
+// no tape, and the cache itself holds the copies of weights until the guard ends.
 #pragma once
 
 #include <memory>
@@ -11,8 +11,8 @@
 
 namespace halfstep::detail {
 
-/// The data of `weight` as `dtype`.
-Tensor cached_cast(const Tensor& weight, DType dtype);
+/// The data of `tensor` as `dtype`.
+Tensor cached_cast(const Tensor& tensor, DType dtype);
 
 /// Where a back end may keep its own layout of a filter. Null outside NoGrad: training uses each layout once between
 /// updates, so keeping it would cost memory and save nothing.

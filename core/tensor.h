@@ -37,6 +37,8 @@ struct TensorImpl {
   Shape strides;
   std::int64_t offset = 0;
   Edge edge = {};
+  /// It has been a leaf of the tape, though it may be frozen now.
+  bool is_parameter = false;
 };
 
 }  // namespace detail

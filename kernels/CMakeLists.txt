@@ -42,8 +42,7 @@ endif()
 foreach(isa ${instruction_sets})
   halfstep_add_kernels(halfstep_eigen_${isa} cpu/eigen.cpp)
   target_link_libraries(halfstep_eigen_${isa} PRIVATE Eigen3::Eigen)
-  target_compile_definitions(halfstep_eigen_${isa} PRIVATE Eigen=Eigen_${isa} HALFSTEP_EIGEN_TABLE=eigen_${isa} NDEBUG
-    EIGEN_DONT_PARALLELIZE EIGEN_USE_AVX512_GEMM_KERNELS=0)  # Those kernels take a minute to compile.
+  target_compile_definitions(halfstep_eigen_${isa} PRIVATE Eigen=Eigen_${isa} HALFSTEP_EIGEN_TABLE=eigen_${isa} NDEBUG)
   # GCC takes the intrinsics' deliberately undefined vectors for mistakes.
   target_compile_options(halfstep_eigen_${isa} PRIVATE ${flags_${isa}}
     $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)

@@ -10,12 +10,14 @@
 #include <vector>
 
 #include "halfstep/core/driver.h"
+#include "halfstep/kernels/shared/attention.h"
 #include "halfstep/kernels/shared/batch_norm.h"
 #include "halfstep/kernels/shared/cross_entropy.h"
 #include "halfstep/kernels/shared/formulas.h"
 #include "halfstep/kernels/shared/indexing.h"
 #include "halfstep/kernels/shared/random.h"
 #include "halfstep/kernels/shared/reducers.h"
+#include "halfstep/kernels/shared/rms_norm.h"
 #include "halfstep/kernels/shared/scaling.h"
 #include "halfstep/kernels/shared/updates.h"
 #include "halfstep/kernels/shared/window.h"
@@ -24,7 +26,10 @@
 namespace halfstep::kernels {
 
 /// Work that is the same code on every device: `items()` independent calls.
-using Job = std::variant<RandomFill, Sequence, Gather, ScatterAdd>;
+using Job = std::variant<RandomFill, Sequence, Gather, ScatterAdd, Dropout>;
+
+/// Likewise, for each row of a matrix. shared/rows.h says how these are written.
+using RowKernel = std::variant<RmsNorm, CrossEntropy>;
 
 /// A few scalar decisions, made on one thread of the device.
 using Decision = std::variant<BeginPass, EndPass, EndStep, JudgeStep, CountStep>;
@@ -50,10 +55,11 @@ class Backend : public detail::Driver {
   virtual void reduce(Reducer reducer, const View& out, const View& x, double divisor) = 0;
 
   virtual void run(const Job& job) = 0;
+  virtual void for_each_row(const RowKernel& kernel) = 0;
   virtual void decide(const Decision& decision) = 0;
 
   /// out (B, M, N) = a (B, M, K) b (B, K, N), plus what `out` holds if `accumulate`. `out` is row-major, and each
-  /// matrix of `a` and `b` is dense, by rows or by columns. Only in FP32 may there be gaps between the matrices.
+  /// matrix of `a` and `b` is dense, by rows or by columns. Only on the CPU may there be gaps between the matrices.
   virtual void matmul(const View& out, const View& a, const View& b, bool accumulate) = 0;
 
   /// `packed`, unless null, is where the back end may keep its own form of `w` for later calls with the same values.
@@ -62,7 +68,7 @@ class Backend : public detail::Driver {
   virtual void pool(const Pooling& job) = 0;
   virtual void batch_norm(const BatchNorm& job) = 0;
   virtual void track(const RunningStatistics& job) = 0;
-  virtual void cross_entropy(const CrossEntropy& job) = 0;
+  virtual void attend(const Attention& job) = 0;
 
   // These take many floating tensors at once, empty ones too. Their pointers are to device memory.
 

@@ -24,11 +24,11 @@ std::int64_t Batches::size() const {
 
 std::pair<Tensor, Tensor> Batches::operator[](std::int64_t index) const {
   require(index >= 0 && index < size(), "batches: there are {}, so there is no batch {}", size(), index);
-  const auto rows_of = [&](const Tensor& all) {
+  const auto own_rows = [&](const Tensor& all) {
     return slice(all, 0, index * options_.size, (index + 1) * options_.size);
   };
   const auto batch_of = [&](const Tensor& all) {
-    const Tensor batch = order_.defined() ? index_select(all, 0, to(rows_of(order_), all.device())) : rows_of(all);
+    const Tensor batch = order_.defined() ? index_select(all, 0, to(own_rows(order_), all.device())) : own_rows(all);
     return to(batch, options_.device.value_or(all.device()));
   };
   return {batch_of(inputs_), batch_of(targets_)};

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/ops/dropout.h"
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/ops/factories.h"
 #include "halfstep/autograd/ops/indexing.h"
@@ -40,6 +41,9 @@ Linear::Linear(std::int64_t inputs, std::int64_t outputs, const LinearOptions& o
     : weight(add_parameter("weight", initial_matrix(inputs, outputs))),
       bias(options.bias ? add_parameter("bias", uniform({outputs}, inputs)) : Tensor()) {}
 
+Linear::Linear(const Tensor& weight, const Tensor& bias)
+    : weight(add_parameter("weight", weight)), bias(bias.defined() ? add_parameter("bias", bias) : Tensor()) {}
+
 Tensor Linear::forward(const Tensor& x) const { return linear(x, weight, bias); }
 
 Conv2d::Conv2d(std::int64_t inputs, std::int64_t outputs, Size2d kernel, const Conv2dOptions& options)
@@ -67,7 +71,13 @@ Tensor BatchNorm2d::forward(const Tensor& x) const {
                         options_.momentum, options_.eps});
 }
 
-Embedding::Embedding(std::int64_t count, std::int64_t width) : weight(add_parameter("weight", randn({count, width}))) {}
+RMSNorm::RMSNorm(std::int64_t width, const RmsNormOptions& options)
+    : weight(add_parameter("weight", ones({width}))), options_(options) {}
+
+Tensor RMSNorm::forward(const Tensor& x) const { return rms_norm(x, weight.shape(), {weight, options_.eps}); }
+
+Embedding::Embedding(std::int64_t count, std::int64_t width) : Embedding(randn({count, width})) {}
+Embedding::Embedding(const Tensor& weight) : weight(add_parameter("weight", weight)) {}
 
 Tensor Embedding::forward(const Tensor& ids) const { return embedding(ids, weight); }
 

@@ -15,6 +15,9 @@ struct LinearOptions {
 class Linear : public Layer<Linear> {
  public:
   Linear(std::int64_t inputs, std::int64_t outputs, const LinearOptions& options = {});
+  /// With these very tensors as its parameters. Another layer's weight ties the two.
+  explicit Linear(const Tensor& weight, const Tensor& bias = {});
+
   Tensor forward(const Tensor& x) const;
 
   const Tensor weight;  ///< (outputs, inputs)
@@ -61,9 +64,27 @@ class BatchNorm2d : public Layer<BatchNorm2d> {
   BatchNormOptions options_;
 };
 
+struct RmsNormOptions {
+  double eps = 1e-6;
+};
+
+class RMSNorm : public Layer<RMSNorm> {
+ public:
+  explicit RMSNorm(std::int64_t width, const RmsNormOptions& options = {});
+  Tensor forward(const Tensor& x) const;
+
+  const Tensor weight;
+
+ private:
+  RmsNormOptions options_;
+};
+
 class Embedding : public Layer<Embedding> {
  public:
   Embedding(std::int64_t count, std::int64_t width);
+  /// With this very tensor as its parameter.
+  explicit Embedding(const Tensor& weight);
+
   Tensor forward(const Tensor& ids) const;
 
   const Tensor weight;  ///< (count, width)

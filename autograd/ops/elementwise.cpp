@@ -1,10 +1,11 @@
 #include "halfstep/autograd/ops/elementwise.h"
 
 #include <limits>
+#include <numbers>
 
-#include "halfstep/autograd/ops/factories.h"
+#include "halfstep/autograd/call.h"
+#include "halfstep/autograd/ops/copies.h"
 #include "halfstep/autograd/ops/pointwise.h"
-#include "halfstep/core/check.h"
 
 namespace halfstep {
 
@@ -22,9 +23,22 @@ Tensor relu_backward(const Tensor& dy, const Tensor& y) {
                    {{keep::x1, [](const Point& p) { return relu_backward(p.dy, p.b.tensor()); }}});
 }
 
-Tensor scale_kept(const Tensor& x, const Tensor& kept, double factor) {
-  return pointwise(Op::dropout, formula::Product(), {x, kept, factor},
-                   {{keep::x1, [](const Point& p) { return scale_kept(p.dy, p.b.tensor(), p.c.number()); }}});
+/// dy times the second derivative of GELU's tanh form: s (1 - s) (2 z' + x z'' + x z'^2 (1 - 2 s)), with s =
+/// sigmoid(z).
+Tensor times_gelu_curvature(const Tensor& dy, const Tensor& narrow) {
+  using formula::Gelu;
+  const Tensor x = cast(narrow, widened(narrow.dtype()));
+  const Tensor bend = Gelu::cubic * x * x;
+  const Tensor s = sigmoid(x * (Gelu::linear + bend));
+  const Tensor slope = Gelu::linear + 3 * bend;
+  return dy * (s * (1 - s) * (2 * slope + 6 * bend + x * slope * slope * (1 - 2 * s)));
+}
+
+Tensor gelu_backward(const Tensor& x, const Tensor& dy) {
+  return pointwise(
+      Op::gelu_backward, formula::GeluSlope(), {x, dy},
+      {{keep::x0 | keep::x1, [](const Point& p) { return times_gelu_curvature(p.dy, p.a.tensor()) * p.b; }},
+       {keep::x0, [](const Point& p) { return gelu_backward(p.a.tensor(), p.dy); }}});
 }
 
 /// All of dy where an operand of maximum or minimum won, and half of it in a tie.
@@ -115,6 +129,23 @@ Tensor tanh(const Tensor& x) {
   return pointwise(Op::tanh, formula::Tanh(), {x}, {{keep::y, [](const Point& p) { return p.dy * (1 - p.y * p.y); }}});
 }
 
+Tensor erf(const Tensor& x) {
+  return pointwise(
+      Op::erf, formula::Erf(), {x},
+      {{keep::x0, [](const Point& p) { return p.dy * (2 * std::numbers::inv_sqrtpi * exp(-(p.a * p.a))); }}});
+}
+
+Tensor gelu(const Tensor& x, const GeluOptions& options) {
+  if (options.approximate) {
+    return pointwise(Op::gelu, formula::Gelu(), {x},
+                     {{keep::x0, [](const Point& p) { return gelu_backward(p.a.tensor(), p.dy); }}});
+  }
+  const Call call(Op::gelu, {x});
+  call.require_floating();
+  const Tensor wide = cast(x, widened(x.dtype()));
+  return cast(wide / 2 * (1 + erf(wide / std::numbers::sqrt2)), x.dtype());
+}
+
 Tensor sigmoid(const Tensor& x) {
   return pointwise(Op::sigmoid, formula::Sigmoid(), {x},
                    {{keep::y, [](const Point& p) { return p.dy * p.y * (1 - p.y); }}});
@@ -151,12 +182,6 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
                    {{},
                     {keep::x0, [](const Point& p) { return where(p.a.tensor(), p.dy, 0); }},
                     {keep::x0, [](const Point& p) { return where(p.a.tensor(), 0, p.dy); }}});
-}
-
-Tensor dropout(const Tensor& x, double p, bool training) {
-  require(p >= 0 && p <= 1, "dropout: the probability must be from 0 to 1, got {}", p);
-  if (!training || p == 0) return x;
-  return scale_kept(x, random_mask(x.shape(), 1 - p, x.device()), p < 1 ? 1 / (1 - p) : 0);
 }
 
 Tensor eq(const Operand& a, const Operand& b) { return compare(formula::Equal(), a, b); }

@@ -45,7 +45,15 @@ Tensor log(const Tensor& x);
 Tensor sqrt(const Tensor& x);
 Tensor rsqrt(const Tensor& x);
 Tensor tanh(const Tensor& x);
+Tensor erf(const Tensor& x);
 Tensor sigmoid(const Tensor& x);
+
+struct GeluOptions {
+  /// The tanh form, PyTorch's `approximate="tanh"`, which T5 1.1 and GPT-2 use.
+  bool approximate = false;
+};
+
+Tensor gelu(const Tensor& x, const GeluOptions& options = {});
 
 // These pass NaN on.
 Tensor relu(const Tensor& x);
@@ -55,9 +63,6 @@ Tensor clamp(const Tensor& x, const std::optional<Operand>& min, const std::opti
 
 /// `condition` is boolean.
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
-
-/// Zeroes each element with chance `p`, and divides the rest by 1 - p.
-Tensor dropout(const Tensor& x, double p = 0.5, bool training = true);
 
 // These give booleans, which are constants to the tape.
 Tensor eq(const Operand& a, const Operand& b);

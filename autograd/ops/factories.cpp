@@ -108,8 +108,4 @@ Tensor randint_like(const Tensor& model, std::int64_t low, std::int64_t high, co
   return randint(low, high, model.shape(), like(model, options));
 }
 
-Tensor detail::random_mask(const Shape& shape, double probability, Device device) {
-  return draw(empty(shape, boolean, device), {.kind = RandomFill::Kind::keep, .probability = probability});
-}
-
 }  // namespace halfstep

@@ -31,10 +31,4 @@ Tensor randn_like(const Tensor& model, const TensorOptions& options = {});
 Tensor randint_like(const Tensor& model, std::int64_t high, const TensorOptions& options = {});
 Tensor randint_like(const Tensor& model, std::int64_t low, std::int64_t high, const TensorOptions& options = {});
 
-namespace detail {
-
-/// A row-major boolean tensor whose elements are true with chance `probability`.
-Tensor random_mask(const Shape& shape, double probability, Device device);
-
-}  // namespace detail
 }  // namespace halfstep

@@ -14,36 +14,48 @@ using namespace detail;
 
 namespace {
 
-/// Runs the kernel on call[0], the logits (N, C), and call[1], the labels.
-void run_cross_entropy(const Call& call, const CrossEntropyOptions& options, kernels::CrossEntropy job) {
-  job.dtype = call[0].dtype();
-  job.rows = call[0].size(0);
-  job.classes = call[0].size(1);
+/// The formulas are in kernels/shared/cross_entropy.h. The logits are (N, C).
+void run_cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options,
+                       kernels::CrossEntropy job) {
+  job.shape = {logits.size(0), logits.size(1), widened(logits.dtype())};
   job.ignore_index = options.ignore_index;
   job.smoothing = options.label_smoothing;
-  job.logits = call[0].data();
-  job.labels = data_of<std::int64_t>(call[1]);
-  job.fault = call.backend().fault();
-  if (job.rows > 0) call.backend().cross_entropy(job);
+  job.labels = data_of<std::int64_t>(labels);
+  job.fault = backend_of(logits).fault();
+  job.x = rows_of(logits);
+  if (logits.numel() > 0) backend_of(logits).for_each_row(job);
+}
+
+Gradients cross_entropy_second_derivative(const Backward& b, const CrossEntropyOptions& options) {
+  const Tensor logits = b.x(0);
+  const Tensor g = b.x(2);
+  if (context().recording) {
+    const Twin twin = [&](const std::vector<Tensor>& in) { return plain_cross_entropy(in[0], b.x(1), options); };
+    const Gradients both = differentiate_backward(twin, {logits}, g, {b.dy()});
+    return {both[0], Tensor(), both[1]};
+  }
+  const Tensor u = contiguous(b.dy());
+  Gradients out = {empty(u.shape(), u.dtype(), u.device()), Tensor(), empty(g.shape(), g.dtype(), g.device())};
+  run_cross_entropy(
+      logits, b.x(1), options,
+      {.order = 2, .g = rows_of(g), .u = rows_of(u), .per_class = rows_of(out[0]), .per_row = rows_of(out[2])});
+  return out;
 }
 
 Tensor cross_entropy_backward(const Tensor& logits, const Tensor& labels, const Tensor& g,
                               const CrossEntropyOptions& options) {
   const Call call(Op::cross_entropy_backward, {logits, labels, contiguous(g)});
   const Tensor gradient = empty(logits.shape(), logits.dtype(), logits.device());
-  run_cross_entropy(call, options, {.g = call[2].data(), .gradient = gradient.data()});
-  return call.record(gradient, keep::x0 | keep::x1 | keep::x2, [options](const Backward& b) -> Gradients {
-    const Twin twin = [&](const std::vector<Tensor>& in) { return plain_cross_entropy(in[0], b.x(1), options); };
-    const Gradients both = differentiate_backward(twin, {b.x(0)}, b.x(2), {b.dy()});
-    return {both[0], Tensor(), both[1]};
-  });
+  run_cross_entropy(logits, labels, options, {.order = 1, .g = rows_of(call[2]), .per_class = rows_of(gradient)});
+  return call.record(gradient, keep::inputs,
+                     [options](const Backward& b) { return cross_entropy_second_derivative(b, options); });
 }
 
 /// A loss for each row, in FP32 or wider.
 Tensor row_losses(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options) {
   const Call call(Op::cross_entropy, {contiguous(logits), contiguous(labels)});
   const Tensor losses = empty(labels.shape(), widened(logits.dtype()), logits.device());
-  run_cross_entropy(call, options, {.losses = losses.data()});
+  run_cross_entropy(call[0], call[1], options, {.per_row = rows_of(losses)});
   return call.record(losses, keep::x0 | keep::x1, [options](const Backward& b) -> Gradients {
     return {cross_entropy_backward(b.x(0), b.x(1), b.dy(), options)};
   });

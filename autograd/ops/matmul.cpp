@@ -1,12 +1,7 @@
 #include "halfstep/autograd/ops/matmul.h"
 
-#include <cmath>
-#include <limits>
-
 #include "halfstep/autograd/call.h"
 #include "halfstep/autograd/ops/copies.h"
-#include "halfstep/autograd/ops/elementwise.h"
-#include "halfstep/autograd/ops/reductions.h"
 #include "halfstep/autograd/ops/shapes.h"
 #include "halfstep/core/layout.h"
 
@@ -101,29 +96,6 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
             weight.shape(), weight.size(0), bias.shape());
   }
   return rows_times_matrix(Op::linear, call[0], flip(call[1]), call[2]);
-}
-
-Tensor scaled_dot_product_attention(const Tensor& q, const Tensor& k, const Tensor& v,
-                                    const AttentionOptions& options) {
-  const Call call(Op::attention, {q, k, v});
-  call.require_one_dtype();
-  require(q.dim() >= 2 && k.dim() >= 2 && v.dim() >= 2 && q.size(-1) == k.size(-1) && k.size(-2) == v.size(-2),
-          "attention: needs q (..., Tq, D), k (..., Tk, D) and v (..., Tk, Dv), got {}, {} and {}", q.shape(),
-          k.shape(), v.shape());
-  const DType wide = widened(call.dtype());
-  const double scale = options.scale.value_or(1 / std::sqrt(static_cast<double>(q.size(-1))));
-  Tensor scores = matmul(cast(call[0], wide), flip(cast(call[1], wide))) * scale;
-
-  Tensor weights;
-  if (const Tensor& mask = options.attn_mask; mask.defined() && scores.numel() > 0) {
-    constexpr double hidden = -std::numeric_limits<double>::infinity();
-    scores = mask.dtype() == boolean ? where(mask, scores, hidden) : scores + cast(mask, wide);
-    const Tensor blind = amax(detach(scores), -1, {.keepdim = true}) == hidden;
-    weights = where(blind, 0, softmax(where(blind, 0, scores), -1));
-  } else {
-    weights = softmax(scores, -1);
-  }
-  return cast(matmul(dropout(weights, options.dropout_p), cast(call[2], wide)), call.dtype());
 }
 
 }  // namespace halfstep

@@ -30,7 +30,21 @@ struct LayerNormOptions {
 /// Normalises over x's last dimensions, whose sizes are `shape`.
 Tensor layer_norm(const Tensor& x, const Shape& shape, const LayerNormOptions& options = {});
 
+struct RmsNormOptions {
+  Tensor weight = {};
+  double eps = 1e-6;
+};
+
+/// Divides by the root of the mean square over x's last dimensions, whose sizes are `shape`.
+Tensor rms_norm(const Tensor& x, const Shape& shape, const RmsNormOptions& options = {});
+
 namespace detail {
+
+/// To mean 0 and variance 1 over `dims`.
+Tensor standardise(const Tensor& x, const Shape& dims, double eps);
+
+/// The plain twin of `rms_norm`, with a result of `dtype`.
+Tensor plain_rms_norm(const Tensor& x, const Tensor& weight, double eps, DType dtype);
 
 /// The plain twin of `batch_norm`. It uses the given statistics or, without them, the batch's.
 Tensor plain_batch_norm(const Tensor& x, const Tensor& gamma, const Tensor& beta, double eps, const Tensor& mean = {},

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "halfstep/kernels/cpu/cpu_backend.h"
-#include "halfstep/kernels/cpu/eigen.h"
+#include "halfstep/kernels/cpu/gemm.h"
 #include "halfstep/kernels/cpu/line.h"
 #include "halfstep/kernels/cpu/onednn.h"
 #include "halfstep/kernels/cpu/winograd.h"
@@ -46,12 +46,12 @@ void convolve_by_patches(const Convolution& p, T* x, T* w, T* y) {
       T* image = x + n * p.x_per_image() + group * channels;
       T* output = y + n * p.y_per_image() + group * filters;
       T* filter = w + group * filters * window;
-      const Matrix<const T> patch_matrix{patches, pixels, window, window, 1};
-      const Matrix<const T> w_matrix{filter, filters, window, window, 1};
-      const Matrix<const T> y_matrix{output, pixels, filters, p.filters, 1};
+      const Matrix patch_matrix{patches, detail::dtype_of<T>(), pixels, window, window};
+      const Matrix w_matrix{filter, detail::dtype_of<T>(), filters, window, window};
+      const Matrix y_matrix{output, detail::dtype_of<T>(), pixels, filters, p.filters};
 
       if (p.result == Result::x) {
-        eigen_matmul<T>({patches, pixels, window, window, 1}, y_matrix, w_matrix, false);
+        Product{patch_matrix, y_matrix, w_matrix}.run();
         for_each_tap(p, [&](std::int64_t place, std::int64_t at) {
           for (std::int64_t c = 0; c < channels; ++c) image[at + c] += patches[place + c];
         });
@@ -59,9 +59,9 @@ void convolve_by_patches(const Convolution& p, T* x, T* w, T* y) {
       }
       for_each_tap(p, [&](std::int64_t place, std::int64_t at) { std::copy_n(image + at, channels, patches + place); });
       if (p.result == Result::y) {
-        eigen_matmul<T>({output, pixels, filters, p.filters, 1}, patch_matrix, w_matrix.transposed(), p.accumulate);
+        Product{y_matrix, patch_matrix, w_matrix.transposed(), p.accumulate}.run();
       } else {
-        eigen_matmul<T>({filter, filters, window, window, 1}, y_matrix.transposed(), patch_matrix, n > 0);
+        Product{w_matrix, y_matrix.transposed(), patch_matrix, n > 0}.run();
       }
     }
   }

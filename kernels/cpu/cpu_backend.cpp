@@ -54,10 +54,17 @@ void CpuBackend::copy_to_host(void* host, const void* data, std::size_t bytes) {
 void CpuBackend::fill_zero(void* data, std::size_t bytes) { std::memset(data, 0, bytes); }
 
 std::vector<std::string> CpuBackend::describe() const {
-  return {
-      fmt::format("{}, {} threads, {} vector code", processor_name(), num_threads(), to_string(isa())),
-      onednn::available ? "oneDNN " + onednn::version() : "no oneDNN: matmul and convolution use Eigen, more slowly",
-      fmt::format("Eigen {}.{}", eigen().major_version, eigen().minor_version)};
+  return {fmt::format("{}, {} threads, {} vector code", processor_name(), num_threads(), to_string(isa())),
+          onednn::available ? "oneDNN " + onednn::version() : "no oneDNN: some convolutions are slower",
+          fmt::format("Eigen {}.{}", eigen().major_version, eigen().minor_version)};
+}
+
+const EigenRoutines& eigen() {
+#ifdef __x86_64__
+  if (isa() == Isa::avx512) return eigen_avx512;
+  if (isa() == Isa::avx2) return eigen_avx2;
+#endif
+  return eigen_portable;
 }
 
 bool CpuBackend::is_native(DType dtype) const { return onednn::is_native(dtype); }
@@ -72,17 +79,6 @@ Fault* CpuBackend::fault() {
 }
 
 void CpuBackend::raise_fault() { std::exchange(*fault(), {}).raise(); }
-
-void CpuBackend::run(const Job& job) {
-  std::visit(
-      [](const auto& work) {
-        parallel_for(work.items(), 256, [&](std::int64_t begin, std::int64_t end) {
-          for (std::int64_t item = begin; item < end; ++item) work(item);
-        });
-      },
-      job);
-  raise_fault();
-}
 
 void CpuBackend::decide(const Decision& decision) {
   std::visit([](const auto& rule) { rule(); }, decision);

@@ -20,6 +20,7 @@ class CpuBackend final : public Backend {
   Reading read_later(const double* data, std::size_t count) override;
   Fault* fault() override;
   void run(const Job& job) override;
+  void for_each_row(const RowKernel& kernel) override;
   void decide(const Decision& decision) override;
 
   void map(const formula::Any& formula, DType compute, const View& out, std::span<const View> inputs) override;
@@ -29,7 +30,7 @@ class CpuBackend final : public Backend {
   void pool(const Pooling& job) override;
   void batch_norm(const BatchNorm& job) override;
   void track(const RunningStatistics& job) override;
-  void cross_entropy(const CrossEntropy& job) override;
+  void attend(const Attention& job) override;
 
   void sum_squares(std::span<const Flat> tensors, double factor, double* out) override;
   void scale(std::span<const Flat> tensors, const double* factor) override;

@@ -20,6 +20,14 @@ void compute_run(T* out, const T* a, const T* b, const T* c, std::int64_t count)
     eigen().log(out, a, count);
   } else if constexpr (is_float && std::is_same_v<Formula, formula::Tanh>) {
     eigen().tanh(out, a, count);
+  } else if constexpr (requires { Formula::exponent(*a); }) {
+    alignas(64) T storage[run_length];
+    T* powers = storage;
+    vector_for(0, count, [=](std::int64_t i) { powers[i] = Formula::exponent(a[i]); });
+    exponentiate(powers, count);
+    vector_for(0, count, [=, rest = Formula::arity > 1 ? b : a](std::int64_t i) {
+      out[i] = Formula::finish(powers[i], a[i], rest[i]);
+    });
   } else {
     vector_for(0, count, [=](std::int64_t i) { out[i] = formula::apply<Formula>(a[i], b[i], c[i]); });
   }

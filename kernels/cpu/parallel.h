@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <string>
@@ -31,6 +32,15 @@ template <class Body>
 void parallel_for(std::int64_t count, std::int64_t grain, const Body& body) {
   if (count > grain) return run_on_threads(count, grain, std::cref(body));
   if (count > 0) body(0, count);
+}
+
+/// Calls `body(item)` for each of `count` large items. Whichever thread is free takes the next.
+template <class Body>
+void share_out(std::int64_t count, const Body& body) {
+  std::atomic<std::int64_t> next = 0;
+  parallel_for(count, 1, [&](std::int64_t /*begin*/, std::int64_t /*end*/) {
+    for (std::int64_t item = next++; item < count; item = next++) body(item);
+  });
 }
 
 enum class Isa : std::uint8_t { portable, avx2, avx512 };
@@ -85,7 +95,11 @@ T vector_fold(std::int64_t count, T identity, const Combine& combine, const Term
       for (; i + width <= count; i += width) {
         for (std::int64_t lane = 0; lane < width; ++lane) lanes[lane] = combine(lanes[lane], term(i + lane));
       }
-      for (const T lane : lanes) folded = combine(folded, lane);
+#pragma GCC unroll 5
+      for (std::int64_t half = width / 2; half > 0; half /= 2) {
+        for (std::int64_t lane = 0; lane < half; ++lane) lanes[lane] = combine(lanes[lane], lanes[lane + half]);
+      }
+      folded = lanes[0];
     }
     for (; i < count; ++i) folded = combine(folded, term(i));
     total = folded;

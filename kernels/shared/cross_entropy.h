@@ -1,57 +1,66 @@
-// Cross entropy of each row of (rows, C) logits, with smoothing s:
+// Cross entropy of each row of C logits, and its first two derivatives. With smoothing s, p = softmax(x) and
+// target = (1 - s) onehot(label) + s / C:
 //
-//   loss = logsumexp(x) - (1 - s) x[label] - s mean(x)
-//   dx   = g (softmax(x) - (1 - s) onehot(label) - s / C)
+//   order 0   loss = logsumexp(x) - (1 - s) x[label] - s mean(x)
+//   order 1   dx   = g (p - target)
+//   order 2   the gradient of sum(u dx):  for x,  g p (u - sum(u p));  for g,  sum(u (p - target))
 #pragma once
 
 #include <cmath>
 #include <cstdint>
 
-#include "halfstep/core/element.h"
 #include "halfstep/kernels/shared/fault.h"
+#include "halfstep/kernels/shared/rows.h"
 
 namespace halfstep::kernels {
 
-/// Logits and their gradient are dense and have `dtype`. What is per row has its widened type, T below.
 struct CrossEntropy {
-  DType dtype = DType::float32;
-  std::int64_t rows = 0;
-  std::int64_t classes = 0;
+  RowShape shape = {};
+  int order = 0;
   std::int64_t ignore_index = 0;
   double smoothing = 0;
-  const void* logits = nullptr;
   const std::int64_t* labels = nullptr;
   Fault* fault = nullptr;
+  Rows x = {};
+  Rows g = {};  ///< One column, like `per_row`.
+  Rows u = {};
+  Rows per_class = {};  ///< dx, or the gradient for x.
+  Rows per_row = {};    ///< The loss, or the gradient for g.
 
-  void* losses = nullptr;    ///< The forward pass's result.
-  const void* g = nullptr;   ///< Given in the backward pass alone.
-  void* gradient = nullptr;  ///< The backward pass's result.
-
-  /// What both passes need of a row.
-  template <class T>
-  struct Row {
-    T largest;
-    T sum_exp;  ///< Of x - largest.
-    T sum;      ///< Of x - largest.
-  };
-
-  template <class T>
-  HALFSTEP_SHARED T loss(std::int64_t row, const Row<T>& summary) const {
+  template <class T, template <class> class Team>
+  HALFSTEP_SHARED void operator()(Team<T>& team, std::int64_t row) const {
     const std::int64_t label = labels[row];
-    if (label == ignore_index) return 0;
-    if (!fault->admits(Fault::Kind::label, label, classes)) return NAN;
-    const auto s = static_cast<T>(smoothing);
-    const T chosen = detail::load<T>(logits, dtype, row * classes + label) - summary.largest;
-    // Without smoothing the mean must stay out of it: a masked logit of -inf would make 0 * inf.
-    return std::log(summary.sum_exp) - (1 - s) * chosen - (s > 0 ? s * summary.sum / static_cast<T>(classes) : 0);
-  }
+    if (label == ignore_index || !fault->admits(Fault::Kind::label, label, shape.width)) {
+      const T value = label == ignore_index ? T(0) : T(NAN);
+      if (order != 0) team.write(per_class, row, [=](std::int64_t /*c*/) { return value; });
+      if (order != 1) team.put(per_row, row, value);
+      return;
+    }
+    const auto xs = team.read(x, row);
+    const T largest = team.max([=](std::int64_t c) { return xs[c]; });
+    const auto shifted = [=](std::int64_t c) { return xs[c] - largest; };
+    const auto exps = team.exp(shifted);
+    const T total = team.sum([=](std::int64_t c) { return exps[c]; });
+    const auto on_label = static_cast<T>(1 - smoothing);
+    const auto on_all = static_cast<T>(smoothing / static_cast<double>(shape.width));
+    if (order == 0) {
+      // Without smoothing the mean must stay out of it: a masked logit of -inf would make 0 * inf.
+      const T smoothed = smoothing > 0 ? on_all * team.sum(shifted) : 0;
+      return team.put(per_row, row, std::log(total) - on_label * shifted(label) - smoothed);
+    }
 
-  /// `exp` is that of the logit less the row's largest.
-  template <class T>
-  HALFSTEP_SHARED T derivative(std::int64_t label, std::int64_t c, T exp, T sum_exp, T row_g) const {
-    const auto s = static_cast<T>(smoothing);
-    const T target = (c == label ? 1 - s : 0) + s / static_cast<T>(classes);
-    return label == ignore_index ? 0 : row_g * (exp / sum_exp - target);
+    const T row_g = detail::load<T>(g.data, g.dtype, row);
+    const auto p = [=](std::int64_t c) { return exps[c] / total; };
+    // Columns are compared as 32-bit numbers, which lets the CPU keep its vectors full.
+    const auto error = [=, chosen = static_cast<std::uint32_t>(label)](std::int64_t c) {
+      return p(c) - (static_cast<std::uint32_t>(c) == chosen ? on_label + on_all : on_all);
+    };
+    if (order == 1) return team.write(per_class, row, [=](std::int64_t c) { return row_g * error(c); });
+
+    const auto us = team.read(u, row);
+    const T expected = team.sum([=](std::int64_t c) { return us[c] * p(c); });
+    team.put(per_row, row, team.sum([=](std::int64_t c) { return us[c] * error(c); }));
+    team.write(per_class, row, [=](std::int64_t c) { return row_g * p(c) * (us[c] - expected); });
   }
 };
 

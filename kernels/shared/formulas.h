@@ -30,6 +30,7 @@ struct Log : OnReals<1> { template <class T> HALFSTEP_SHARED T operator()(T x) c
 struct Sqrt : OnReals<1> { template <class T> HALFSTEP_SHARED T operator()(T x) const { return std::sqrt(x); } };
 struct Rsqrt : OnReals<1> { template <class T> HALFSTEP_SHARED T operator()(T x) const { return 1 / std::sqrt(x); } };
 struct Tanh : OnReals<1> { template <class T> HALFSTEP_SHARED T operator()(T x) const { return std::tanh(x); } };
+struct Erf : OnReals<1> { template <class T> HALFSTEP_SHARED T operator()(T x) const { return std::erf(x); } };
 
 struct Add : OnNumbers<2> { template <class T> HALFSTEP_SHARED T operator()(T a, T b) const { return a + b; } };
 struct Sub : OnNumbers<2> { template <class T> HALFSTEP_SHARED T operator()(T a, T b) const { return a - b; } };
@@ -50,10 +51,51 @@ struct Sign : OnNumbers<1> {
   }
 };
 
-struct Sigmoid : OnReals<1> {
+/// A formula in two steps, finish(e^exponent(a), a, b), between which the CPU takes the powers of a whole run at once.
+template <class Formula, int Arity>
+struct ThroughExp : OnReals<Arity> {
   template <class T>
-  HALFSTEP_SHARED T operator()(T x) const {
-    return 1 / (1 + std::exp(-x));
+  HALFSTEP_SHARED T operator()(T a, T b = 0) const {
+    return Formula::finish(std::exp(Formula::exponent(a)), a, b);
+  }
+};
+
+struct Sigmoid : ThroughExp<Sigmoid, 1> {
+  template <class T>
+  HALFSTEP_SHARED static T exponent(T x) {
+    return -x;
+  }
+  template <class T>
+  HALFSTEP_SHARED static T finish(T power, T /*x*/, T /*unused*/) {
+    return 1 / (1 + power);
+  }
+};
+
+/// GELU's tanh form, which equals x sigmoid(z) with z = linear x + cubic x^3.
+struct Gelu : ThroughExp<Gelu, 1> {
+  static constexpr double linear = 1.5957691216057308;  // 2 sqrt(2 / pi)
+  static constexpr double cubic = 0.044715 * linear;
+
+  template <class T>
+  HALFSTEP_SHARED static T exponent(T x) {
+    return -x * (T(linear) + T(cubic) * x * x);
+  }
+  template <class T>
+  HALFSTEP_SHARED static T finish(T power, T x, T /*unused*/) {
+    return x / (1 + power);
+  }
+};
+
+/// dy times Gelu's slope at x, which with s = sigmoid(z) is s + x s (1 - s) z'.
+struct GeluSlope : ThroughExp<GeluSlope, 2> {
+  template <class T>
+  HALFSTEP_SHARED static T exponent(T x) {
+    return Gelu::exponent(x);
+  }
+  template <class T>
+  HALFSTEP_SHARED static T finish(T power, T x, T dy) {
+    const T s = 1 / (1 + power);
+    return dy * (s + x * s * (1 - s) * (T(Gelu::linear) + T(3 * Gelu::cubic) * x * x));
   }
 };
 
@@ -93,8 +135,8 @@ struct Product : OnReals<3> {
   }
 };
 
-using Any = std::variant<Copy, Neg, Abs, Sign, Relu, Exp, Log, Sqrt, Rsqrt, Tanh, Sigmoid, Add, Sub, Mul, Div, Pow,
-                         Maximum, Minimum, Equal, Unequal, Less, AtMost, Gate, Where, Product>;
+using Any = std::variant<Copy, Neg, Abs, Sign, Relu, Exp, Log, Sqrt, Rsqrt, Tanh, Erf, Sigmoid, Gelu, GeluSlope, Add,
+                         Sub, Mul, Div, Pow, Maximum, Minimum, Equal, Unequal, Less, AtMost, Gate, Where, Product>;
 
 /// Calls a formula with as many of the three operands as it takes.
 template <class Formula, class T>

@@ -15,7 +15,6 @@ struct RandomFill {
     uniform,   ///< In [0, 1), on a grid that `out` holds exactly, so that rounding never gives 1.
     normal,    ///< Mean 0, variance 1.
     integers,  ///< From `low`, one of `count` values.
-    keep,      ///< 1 with chance `probability`, else 0.
     signs,     ///< 1 or -1.
   };
 
@@ -24,7 +23,6 @@ struct RandomFill {
   detail::Philox philox = {};
   std::int64_t low = 0;
   std::uint64_t count = 0;
-  double probability = 0;
 
   HALFSTEP_SHARED int per_block() const { return kind == Kind::signs ? 32 : (kind == Kind::integers ? 2 : 4); }
   HALFSTEP_SHARED std::int64_t items() const { return (out.size + per_block() - 1) / per_block(); }
@@ -43,9 +41,10 @@ struct RandomFill {
     }
   }
 
+  HALFSTEP_SHARED static float sign(std::uint32_t word, int lane) { return (word >> lane & 1U) != 0 ? 1.0F : -1.0F; }
+
   HALFSTEP_SHARED float real(const detail::Philox::Block& bits, int lane) const {
-    if (kind == Kind::signs) return (bits.words[0] >> lane & 1U) != 0 ? 1.0F : -1.0F;
-    if (kind == Kind::keep) return bits.words[lane] * 0x1p-32 < probability ? 1.0F : 0.0F;
+    if (kind == Kind::signs) return sign(bits.words[0], lane);
     if (kind == Kind::uniform) {
       const int digits = out.dtype == DType::bfloat16 ? 8 : (out.dtype == DType::float16 ? 11 : 24);
       return static_cast<float>(bits.words[lane] >> (32 - digits)) / static_cast<float>(1 << digits);

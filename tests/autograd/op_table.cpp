@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 namespace test {
 namespace {
@@ -63,6 +64,10 @@ void add_unary_rows(Rows& rows) {
       unary("rsqrt", rsqrt, [](double x) { return 1 / std::sqrt(x); }, false, Input::positive),
       unary("tanh", hs::tanh, [](double x) { return std::tanh(x); }),
       unary("sigmoid", sigmoid, [](double x) { return (1 + std::tanh(x / 2)) / 2; }),
+      unary("erf", hs::erf, [](double x) { return std::erf(x); }),
+      unary("gelu", [](const Tensor& x) { return gelu(x); }, [](double x) { return x / 2 * std::erfc(-x / std::sqrt(2)); }),
+      unary("gelu, tanh form", [](const Tensor& x) { return gelu(x, {.approximate = true}); },
+       [](double x) { return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x))); }),
       unary("isnan", hs::isnan, [](double x) { return truth(std::isnan(x)); }, integers),
       unary("isfinite", hs::isfinite, [](double x) { return truth(std::isfinite(x)); }, integers),
       unary("logical_not", logical_not, [](double x) { return truth(x == 0); }, integers),
@@ -211,6 +216,32 @@ Array attend(Of x) {
       oracle::map({oracle::log_softmax(scores, 2)}, [](double a, double, double) { return std::exp(a); }), x[0]);
 }
 
+/// T5's use: heads, a shared bias, padded keys, a causal mask and dropout. x is v, q, k, the bias and the mask.
+OpRow masked_attention() {
+  const auto by = [](decltype(&detail::plain_attention) method) {
+    return [=](In x) {
+      const detail::RngGuard guard;
+      manual_seed(7);
+      return method(x[1], x[2], x[0], {x[4], 0.25, 1, true, x[3]});
+    };
+  };
+  const auto definition = [](Of x) {
+    const Array products = oracle::matmul(x[1], oracle::transposed(x[2]));
+    const auto is_seen = [&](At i) { return i[3] <= i[2] && x[4]({i[0], 0, 0, i[3]}) != 0; };
+    const auto power = [&](At i) { return is_seen(i) ? std::exp(products(i) + x[3]({i[1], i[2], i[3]})) : 0; };
+    const Array totals = oracle::reduce(generate(products.shape, power), {3}, true, oracle::total);
+    manual_seed(7);
+    const Array mask{products.shape, dropout(ones(products.shape, {.dtype = float64}), 0.25).to_vector<double>()};
+    return oracle::matmul(
+        generate(products.shape, [&](At i) { return is_seen(i) ? mask(i) * power(i) / totals(i) : 0; }), x[0]);
+  };
+  return {.name = "attention with a bias, masks and dropout",
+          .inputs = {{{n, 2, 9, 3}}, {{n, 2, 7, 2}}, {{n, 2, 9, 2}}, {{2, 7, 9}}, {{n, 1, 1, 9}, Input::mask}},
+          .op = by(scaled_dot_product_attention),
+          .definition = definition,
+          .twin = by(detail::plain_attention)};
+}
+
 void add_product_rows(Rows& rows) {
   const auto product = [](In x) { return matmul(x[0], x[1]); };
   const auto by_definition = [](Of x) { return oracle::matmul(x[0], x[1]); };
@@ -235,6 +266,7 @@ void add_product_rows(Rows& rows) {
        }},
       {"attention", {{{n, 5, 3}}, {{n, 3, 4}}, {{n, 5, 4}}, {{3, 5}}},
        [](In x) { return scaled_dot_product_attention(x[1], x[2], x[0], {.attn_mask = x[3]}); }, attend},
+      masked_attention(),
   });
   // clang-format on
 }
@@ -306,6 +338,19 @@ OpRow classification(const char* name, const Index& shape, const CrossEntropyOpt
   return row;
 }
 
+OpRow root_mean_square(const char* name, std::int64_t width) {
+  const auto definition = [](Of x) {
+    const Array squares = oracle::map({x[0]}, [](double a, double, double) { return a * a; });
+    return oracle::map({x[0], x[1], oracle::reduce(squares, {2}, true, oracle::average)},
+                       [](double a, double w, double square) { return a * w / std::sqrt(square + 1e-2); });
+  };
+  return {.name = name,
+          .inputs = {{{n, 2, width}}, {{width}}},
+          .op = [=](In x) { return rms_norm(x[0], {width}, {x[1], 1e-2}); },
+          .definition = definition,
+          .twin = [](In x) { return detail::plain_rms_norm(x[0], x[1], 1e-2, x[0].dtype()); }};
+}
+
 void add_layer_rows(Rows& rows) {
   // clang-format off
   rows.insert(rows.end(), {
@@ -326,6 +371,8 @@ void add_layer_rows(Rows& rows) {
       classification("cross_entropy, smoothed, with ignored labels", {11, 3}, {1, 0.1, Reduction::none}),
       classification("cross_entropy of pixels", {n, 5, 2, 3}, {.ignore_index = 2}),
       classification("cross_entropy, summed", {n, 7}, {.reduction = Reduction::sum}),
+      root_mean_square("rms_norm", 37),
+      root_mean_square("rms_norm of long rows", 1031),
       {"layer_norm", {{{n, 5, 7}}, {{7}}, {{7}}}, [](In x) { return layer_norm(x[0], {7}, {x[1], x[2]}); },
        [](Of x) {
          return oracle::map({oracle::standardise(x[0], {2}, 1e-5), x[1], x[2]},

@@ -1,11 +1,9 @@
 // The formulas of batch norm's three fused kernels are in kernels/shared/batch_norm.h.
-#include "halfstep/autograd/ops/norms.h"
-
 #include "halfstep/autograd/call.h"
 #include "halfstep/autograd/ops/copies.h"
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/ops/factories.h"
-#include "halfstep/autograd/ops/reductions.h"
+#include "halfstep/autograd/ops/norms.h"
 #include "halfstep/autograd/ops/shapes.h"
 #include "halfstep/autograd/twin.h"
 #include "halfstep/core/layout.h"
@@ -72,21 +70,18 @@ Gradients second_derivative(const Normalisation& n, const Tensor& g, const Backw
 
 /// (dx, dgamma, dbeta), as one recorded op.
 Gradients first_derivative(const Normalisation& n, const Tensor& dy) {
-  const std::array inputs = {n.x, n.gamma, channels_last(dy)};
+  const Call call(Op::batch_norm_backward, {n.x, n.gamma, channels_last(dy)});
   Gradients out = {n.new_image(), n.new_vector(), n.new_vector()};
   n.run({.order = 1,
-         .inputs = {nullptr, inputs[2].data()},
+         .inputs = {nullptr, call[2].data()},
          .outputs = {out[0].data()},
          .dgamma = out[1].data(),
          .dbeta = out[2].data()});
-  if (is_recorded(inputs)) {
-    const auto derivative = [training = n.training, eps = n.eps](const Backward& b) {
-      return second_derivative(Normalisation::saved_in(b, training, eps), b.x(2), b);
-    };
-    record(Op::batch_norm_backward, inputs, out, keep::x0 | keep::x1 | keep::x2, derivative,
-           std::array{n.mean, n.variance});
-  }
-  return out;
+  return call.record(out, keep::inputs,
+                     [training = n.training, eps = n.eps](const Backward& b) {
+                       return second_derivative(Normalisation::saved_in(b, training, eps), b.x(2), b);
+                     },
+                     {n.mean, n.variance});
 }
 
 void check_batch_norm(const Tensor& x, const BatchNormOptions& options) {
@@ -126,11 +121,6 @@ void track_statistics(const Normalisation& n, const BatchNormOptions& options) {
   for (const Tensor& buffer : {options.running_mean, options.running_var, options.num_batches_tracked}) {
     if (buffer.defined()) buffer.impl().storage->mark_written();
   }
-}
-
-Tensor standardise(const Tensor& x, const Dims& dims, double eps) {
-  const Tensor centred = x - mean(x, dims, {.keepdim = true});
-  return centred * rsqrt(mean(centred * centred, dims, {.keepdim = true}) + eps);
 }
 
 }  // namespace
@@ -179,26 +169,6 @@ Tensor batch_norm(const Tensor& x, const BatchNormOptions& options) {
                        return first_derivative(Normalisation::saved_in(b, training, eps), b.dy());
                      },
                      {n.mean, n.variance});
-}
-
-Tensor layer_norm(const Tensor& x, const Shape& shape, const LayerNormOptions& options) {
-  const Call call(Op::layer_norm, {x, options.weight, options.bias}, {.optional_from = 1, .kernel_widens = true});
-  call.require_floating();
-  require_not_negative("layer_norm", "eps", options.eps);
-  require(!shape.empty() && shape.size() <= x.shape().size() &&
-              Shape(x.shape().end() - shape.size(), x.shape().end()) == shape,
-          "layer_norm: the input's shape must end in {}, got {}", shape, x.shape());
-  for (const Tensor& parameter : {options.weight, options.bias}) {
-    if (!parameter.defined()) continue;
-    require(parameter.shape() == shape, "layer_norm: the weight and bias must have shape {}, got {}", shape,
-            parameter.shape());
-  }
-  Shape dims;
-  for (std::int64_t back = 1; back <= std::ssize(shape); ++back) dims.push_back(-back);
-  Tensor y = standardise(cast(call[0], widened(call.dtype())), dims, options.eps);
-  if (call[1].defined()) y = y * call[1];
-  if (call[2].defined()) y = y + call[2];
-  return cast(y, call.dtype());
 }
 
 }  // namespace halfstep

@@ -1,0 +1,260 @@
+// Goto and van de Geijn's scheme ("Anatomy of high-performance matrix multiplication", 2008). A block of b is packed to
+// fill half of the second cache. A strip of a few rows of a stays in the first cache while it meets all of that block,
+// a panel of columns at a time, and the sums for one strip and one panel stay in registers.
+#include "halfstep/kernels/cpu/gemm.h"
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "halfstep/kernels/cpu/parallel.h"
+
+namespace halfstep::kernels::cpu {
+namespace {
+
+constexpr std::int64_t block_depth = 256;
+constexpr std::int64_t block_columns = 256;
+constexpr std::int64_t block_rows = 96;
+/// The most rows that share one packing of b.
+constexpr std::int64_t tile_rows = 1056;
+/// With so few rows, packing b would cost more than the product.
+constexpr std::int64_t thin_rows = 4;
+
+template <class T, Isa Set>
+struct Gemm {
+  static constexpr int vector_bytes = Set == Isa::avx512 ? 64 : (Set == Isa::avx2 ? 32 : 16);
+  using Vector [[gnu::vector_size(vector_bytes), gnu::aligned(sizeof(T)), gnu::may_alias]] = T;
+  static constexpr std::int64_t lanes = vector_bytes / sizeof(T);
+  // The sums take three quarters of the vector registers.
+  static constexpr std::int64_t strip_rows = Set == Isa::avx512 ? 12 : 6;
+  static constexpr std::int64_t panel_columns = 2 * lanes;
+
+  static Vector& vector_at(const T* place) { return *reinterpret_cast<Vector*>(const_cast<T*>(place)); }
+
+  /// sums (+)= strip panel. The strip's element (r, k) is at r RowStride + k DepthStride.
+  template <std::int64_t RowStride, std::int64_t DepthStride>
+  static void multiply_strip(const T* strip, const T* panel, std::int64_t depth, T* sums, std::int64_t stride,
+                             bool add) {
+    Vector left[strip_rows] = {};
+    Vector right[strip_rows] = {};
+    for (std::int64_t r = 0; r < strip_rows; ++r) __builtin_prefetch(sums + r * stride + panel_columns - 1);
+#pragma GCC unroll 4
+    for (std::int64_t k = 0; k < depth; ++k, strip += DepthStride, panel += panel_columns) {
+#pragma GCC unroll 12
+      for (std::int64_t r = 0; r < strip_rows; ++r) {
+        left[r] += strip[r * RowStride] * vector_at(panel);
+        right[r] += strip[r * RowStride] * vector_at(panel + lanes);
+      }
+    }
+#pragma GCC unroll 12
+    for (std::int64_t r = 0; r < strip_rows; ++r, sums += stride) {
+      vector_at(sums) = add ? vector_at(sums) + left[r] : left[r];
+      vector_at(sums + lanes) = add ? vector_at(sums + lanes) + right[r] : right[r];
+    }
+  }
+
+  /// Rows are too short for the processor to see the next one coming.
+  static void prefetch_row(const Matrix& m, std::int64_t row) {
+    if (row >= m.rows || m.column_stride != 1) return;
+    const auto* first = static_cast<const std::byte*>(m.row(row).data());
+    for (std::int64_t at = 0; at < m.columns * size_of(m.dtype); at += 64) __builtin_prefetch(first + at, 0, 2);
+  }
+
+  static void copy_row(T* out, const Matrix& m, std::int64_t row) {
+    const T* values = m.row(row).read(m.columns, out);
+    if (values != out) std::copy_n(values, m.columns, out);
+  }
+
+  /// Cuts m into panels of Width columns, each dense and by rows. Zeros fill the last one.
+  template <std::int64_t Width>
+  static void pack(T* out, const Matrix& m) {
+    alignas(64) T buffer[Width][std::max(block_depth, block_columns)];
+    const std::int64_t depth = m.rows;
+    const std::int64_t whole = m.columns / Width * Width;
+    if (whole < m.columns) std::fill_n(out + whole * depth, Width * depth, T(0));
+    if (m.column_stride == 1) {
+      for (std::int64_t k = 0; k < depth; ++k) {
+        prefetch_row(m, k + 8);
+        const T* row = m.row(k).read(m.columns, buffer[0]);
+        for (std::int64_t c = 0; c < whole; c += Width)
+          std::memcpy(out + c * depth + k * Width, row + c, sizeof(T[Width]));
+        for (std::int64_t c = whole; c < m.columns; ++c) out[whole * depth + k * Width + c - whole] = row[c];
+      }
+      return;
+    }
+    for (std::int64_t first = 0; first < m.columns; first += Width, out += Width * depth) {
+      for (std::int64_t c = 0; c < Width; ++c) {
+        prefetch_row(m.transposed(), first + c + 4);
+        first + c < m.columns ? copy_row(buffer[c], m.transposed(), first + c)
+                              : void(std::fill_n(buffer[c], depth, T(0)));
+      }
+      HALFSTEP_INDEPENDENT
+      for (std::int64_t k = 0; k < depth; ++k) {
+#pragma GCC unroll 32
+        for (std::int64_t c = 0; c < Width; ++c) out[k * Width + c] = buffer[c][k];
+      }
+    }
+  }
+
+  /// sums (+)= a times a packed block of b. `sums` has room for whole strips and panels.
+  static void multiply_block(const Matrix& a, const T* panels, std::int64_t columns, T* strips, T* sums,
+                             std::int64_t stride, bool add) {
+    const bool by_rows = a.column_stride == 1;
+    if (!by_rows) pack<strip_rows>(strips, a.transposed());
+    for (std::int64_t top = 0; top < a.rows; top += strip_rows, sums += strip_rows * stride) {
+      for (std::int64_t r = 0; by_rows && r < strip_rows; ++r) {
+        copy_row(strips + r * block_depth, a, std::min(top + r, a.rows - 1));
+      }
+      for (std::int64_t c = 0; c < columns; c += panel_columns) {
+        if (c < strip_rows * panel_columns) prefetch_row(a, top + strip_rows + c / panel_columns);
+        const T* panel = panels + c * a.columns;
+        by_rows ? multiply_strip<block_depth, 1>(strips, panel, a.columns, sums + c, stride, add)
+                : multiply_strip<1, strip_rows>(strips + top * a.columns, panel, a.columns, sums + c, stride, add);
+      }
+    }
+  }
+
+  static void multiply_thin(const Product& p, T* sums, std::int64_t stride) {
+    constexpr std::int64_t run = run_length;
+    alignas(64) T left[thin_rows][run];
+    alignas(64) T buffer[run];
+    std::fill_n(sums, p.a.rows * stride, T(0));
+    for (std::int64_t first = 0; first < p.a.columns; first += run) {
+      const Matrix b = p.b.block(first, 0, run, p.b.columns);
+      for (std::int64_t r = 0; r < p.a.rows; ++r) copy_row(left[r], p.a.block(r, first, 1, run), 0);
+      for (std::int64_t k = 0; b.column_stride == 1 && k < b.rows; ++k) {
+        const T* row = b.row(k).read(b.columns, buffer);
+        for (std::int64_t r = 0; r < p.a.rows; ++r) {
+          HALFSTEP_INDEPENDENT
+          for (std::int64_t c = 0; c < b.columns; ++c) sums[r * stride + c] += left[r][k] * row[c];
+        }
+      }
+      for (std::int64_t c = 0; b.column_stride != 1 && c < b.columns; ++c) {
+        const T* column = b.transposed().row(c).read(b.rows, buffer);
+        for (std::int64_t r = 0; r < p.a.rows; ++r) sums[r * stride + c] += dot(left[r], column, b.rows);
+      }
+    }
+  }
+
+  static T dot(const T* a, const T* b, std::int64_t count) {
+    Vector left = {};
+    Vector right = {};
+    std::int64_t i = 0;
+    for (; i + 2 * lanes <= count; i += 2 * lanes) {
+      left += vector_at(a + i) * vector_at(b + i);
+      right += vector_at(a + i + lanes) * vector_at(b + i + lanes);
+    }
+    left += right;
+    T total = 0;
+    for (std::int64_t lane = 0; lane < lanes; ++lane) total += left[lane];
+    for (; i < count; ++i) total += a[i] * b[i];
+    return total;
+  }
+
+  static void store(const Product& p, std::int64_t top, std::int64_t rows, T* sums, std::int64_t stride) {
+    alignas(64) T buffer[block_columns];
+    const auto factor = static_cast<T>(p.factor);
+    for (std::int64_t r = top; r < top + rows; ++r, sums += stride) {
+      prefetch_row(p.out, r + 4);
+      const T* held = p.accumulate ? p.out.row(r).read(p.out.columns, buffer) : nullptr;
+      for (std::int64_t c = 0; factor != 1 && c < p.out.columns; ++c) sums[c] *= factor;
+      for (std::int64_t c = 0; held != nullptr && c < p.out.columns; ++c) sums[c] += held[c];
+      p.out.row(r).write<T>(p.out.columns, sums);
+    }
+  }
+
+  /// A product of at most `tile_rows` by `block_columns` results.
+  static void multiply_tile(const Product& p, bool is_thin) {
+    thread_local std::vector<T> memory;  // Attention calls this too often to go to the allocator each time.
+    const std::int64_t stride = ceil_div(p.out.columns, panel_columns) * panel_columns;
+    memory.resize(std::max<std::size_t>(
+        memory.size(), block_depth * (block_rows + stride) + (p.out.rows + strip_rows) * stride + lanes));
+    T* strips = memory.data() + (-reinterpret_cast<std::uintptr_t>(memory.data()) % vector_bytes) / sizeof(T);
+    T* panels = strips + block_depth * block_rows;
+    T* sums = panels + block_depth * stride;
+    if (is_thin) {
+      multiply_thin(p, sums, stride);
+      return store(p, 0, p.out.rows, sums, stride);
+    }
+    const bool keeps_sums = p.a.columns > block_depth;
+    for (std::int64_t k = 0; k < p.a.columns; k += block_depth) {
+      pack<panel_columns>(panels, p.b.block(k, 0, block_depth, p.b.columns));
+      for (std::int64_t top = 0; top < p.a.rows; top += block_rows) {
+        const Matrix a = p.a.block(top, k, block_rows, block_depth);
+        T* own = keeps_sums ? sums + top * stride : sums;
+        multiply_block(a, panels, p.b.columns, strips, own, stride, k > 0);
+        if (k + block_depth >= p.a.columns) store(p, top, a.rows, own, stride);
+      }
+    }
+  }
+};
+
+/// A product cut into tiles of the result.
+class Tiling {
+ public:
+  Tiling(const Product& product, std::int64_t threads) : p_(product) {
+    is_thin_ = p_.a.rows <= thin_rows || p_.a.columns == 0;
+    // Packing b by columns is a transposition. For a few rows times a large weight, turning the product round is less.
+    if (!is_thin_ && p_.b.column_stride != 1 && 8 * p_.a.rows <= std::min(p_.a.columns, p_.b.columns)) {
+      p_ = {p_.out.transposed(), p_.b.transposed(), p_.a.transposed(), p_.accumulate, p_.factor};
+    }
+    across_ = ceil_div(p_.out.columns, block_columns);
+    down_ = ceil_div(p_.out.rows, p_.a.columns == 0 ? thin_rows : tile_rows);
+    while (count() % threads != 0 && count() < 8 * threads) {
+      if (std::max(p_.out.rows / down_, p_.out.columns / across_) < 64) break;
+      ++(p_.out.rows / down_ >= p_.out.columns / across_ ? down_ : across_);
+    }
+  }
+
+  std::int64_t count() const { return down_ * across_; }
+
+  void run(std::int64_t tile) const {
+    const std::int64_t rows = ceil_div(p_.out.rows, down_);
+    const std::int64_t columns = ceil_div(ceil_div(p_.out.columns, across_), 32) * 32;
+    const std::int64_t top = tile / across_ * rows;
+    const std::int64_t left = tile % across_ * columns;
+    if (top >= p_.out.rows || left >= p_.out.columns) return;
+    const Product part{p_.out.block(top, left, rows, columns), p_.a.block(top, 0, rows, p_.a.columns),
+                       p_.b.block(0, left, p_.b.rows, columns), p_.accumulate, p_.factor};
+    part.out.dtype == float64 ? run_as<double>(part) : run_as<float>(part);
+  }
+
+ private:
+  template <class T>
+  void run_as(const Product& part) const {
+#ifdef __x86_64__
+    if (isa() == Isa::avx512) return with_avx512([&] { Gemm<T, Isa::avx512>::multiply_tile(part, is_thin_); });
+    if (isa() == Isa::avx2) return with_avx2([&] { Gemm<T, Isa::avx2>::multiply_tile(part, is_thin_); });
+#endif
+    Gemm<T, Isa::portable>::multiply_tile(part, is_thin_);
+  }
+
+  Product p_;
+  bool is_thin_;
+  std::int64_t down_;
+  std::int64_t across_;
+};
+
+}  // namespace
+
+Matrix Matrix::block(std::int64_t top, std::int64_t left, std::int64_t height, std::int64_t width) const {
+  return {row(top).from(left * column_stride).data(),
+          dtype,
+          std::min(height, rows - top),
+          std::min(width, columns - left),
+          row_stride,
+          column_stride};
+}
+
+void Product::run_on_this_thread() const {
+  const Tiling tiling(*this, 1);
+  for (std::int64_t tile = 0; tile < tiling.count(); ++tile) tiling.run(tile);
+}
+
+void Product::run() const {
+  if (std::max(out.rows, 2 * thin_rows) * out.columns * a.columns < 32 * thread_grain) return run_on_this_thread();
+  const Tiling tiling(*this, num_threads());
+  share_out(tiling.count(), [&](std::int64_t tile) { tiling.run(tile); });
+}
+
+}  // namespace halfstep::kernels::cpu

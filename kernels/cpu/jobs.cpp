@@ -1,0 +1,112 @@
+// Any job can run an item at a time. Those that touch whole activations or weights also have a way that uses vectors.
+#include "halfstep/kernels/cpu/jobs.h"
+
+#include <cstring>
+
+#include "halfstep/kernels/cpu/cpu_backend.h"
+#include "halfstep/kernels/cpu/line.h"
+#include "halfstep/kernels/cpu/parallel.h"
+
+namespace halfstep::kernels::cpu {
+namespace {
+
+/// The words of `count` Philox blocks, in order.
+void draw_words(std::uint32_t* words, detail::Philox philox, std::int64_t first, std::int64_t count) {
+  vector_for(0, count, [=](std::int64_t i) {
+    const detail::Philox::Block block = philox(first + i);
+    for (int word = 0; word < 4; ++word) words[4 * i + word] = block.words[word];
+  });
+}
+
+template <class Work>
+void run_items(const Work& work) {
+  parallel_for(work.items(), 256, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t item = begin; item < end; ++item) work(item);
+  });
+}
+
+template <class Work>
+void run_job(const Work& work) {
+  run_items(work);
+}
+
+template <class T>
+void drop_range(const Dropout& job, std::int64_t begin, std::int64_t end) {
+  alignas(64) T buffer[run_length];
+  for (std::int64_t at = begin; at < end; at += run_length) {
+    const std::int64_t count = std::min(run_length, end - at);
+    const Line out = Line(job.out.data, job.out.dtype).from(at);
+    apply_mask(out.target(buffer), Line(job.x, job.out.dtype).from(at).read(count, buffer), job.mask, at, count);
+    out.write<T>(count, out.target(buffer));
+  }
+}
+
+void run_job(const Dropout& job) {
+  parallel_for(job.out.size, thread_grain, [&](std::int64_t begin, std::int64_t end) {
+    job.out.dtype == float64 ? drop_range<double>(job, begin, end) : drop_range<float>(job, begin, end);
+  });
+}
+
+void run_job(const RandomFill& job) {
+  if (job.kind != RandomFill::Kind::signs || job.out.dtype != float32) return run_items(job);
+  constexpr std::int64_t blocks = run_length / 32;
+  parallel_for(job.out.size, thread_grain, [&](std::int64_t begin, std::int64_t end) {
+    alignas(64) std::uint32_t words[4 * blocks];
+    for (std::int64_t at = begin; at < end; at += run_length) {
+      draw_words(words, job.philox, at / 32, blocks);
+      vectorised([&, out = static_cast<float*>(job.out.data) + at, count = std::min(run_length, end - at)] {
+        for (std::int64_t first = 0; first < count; first += 32) {
+          const std::uint32_t word = words[first / 8];
+          const int lanes = static_cast<int>(std::min<std::int64_t>(32, count - first));
+          for (int lane = 0; lane < lanes; ++lane) out[first + lane] = RandomFill::sign(word, lane);
+        }
+      });
+    }
+  });
+}
+
+/// Embeddings and `index_select` choose whole runs, which can be copied as they are.
+void run_job(const Gather& job) {
+  const std::int64_t* steps = job.walk.strides[0];
+  if (steps[0] != 1 || steps[1] != 0 || steps[2] != 1) return run_items(job);
+  const std::int64_t length = job.walk.sizes[0];
+  const auto place = [&](const void* data, std::int64_t offset) { return Line(data, job.dtype).from(offset).data(); };
+  parallel_for(job.items() / length, ceil_div(thread_grain, length), [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t run = begin; run < end; ++run) {
+      const Walk::Offsets at = job.walk.locate(run * length);
+      const std::int64_t chosen = job.index[at.of[1]];
+      if (!job.fault->admits(Fault::Kind::index, chosen, job.x_size)) return;
+      std::memcpy(place(job.out, at.of[0]), place(job.x, at.of[2] + chosen * job.x_stride),
+                  length * size_of(job.dtype));
+    }
+  });
+}
+
+}  // namespace
+
+template <class T>
+void apply_mask(T* out, const T* values, const DropoutMask& mask, std::int64_t first, std::int64_t count) {
+  constexpr int per_block = DropoutMask::per_block;
+  using Bits [[gnu::may_alias]] = std::uint16_t;
+  alignas(64) std::uint32_t words[4 * (run_length / per_block + 1)];
+  for (std::int64_t done = 0; done < count; done += run_length) {
+    const std::int64_t size = std::min(run_length, count - done);
+    const std::int64_t skipped = (first + done) % per_block;
+    draw_words(words, mask.philox, (first + done) / per_block, ceil_div(skipped + size, per_block));
+    vector_for(0, size,
+               [to = out + done, from = values + done, bits = reinterpret_cast<const Bits*>(words) + skipped,
+                threshold = mask.threshold, factor = static_cast<T>(mask.factor)](std::int64_t i) {
+                 to[i] = from[i] * (bits[i] < threshold ? 0 : factor);
+               });
+  }
+}
+
+template void apply_mask(float*, const float*, const DropoutMask&, std::int64_t, std::int64_t);
+template void apply_mask(double*, const double*, const DropoutMask&, std::int64_t, std::int64_t);
+
+void CpuBackend::run(const Job& job) {
+  std::visit([](const auto& work) { run_job(work); }, job);
+  raise_fault();
+}
+
+}  // namespace halfstep::kernels::cpu

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <cstdint>
+
+#include "halfstep/kernels/shared/dropout.h"
+
+namespace halfstep::kernels::cpu {
+
+/// Multiplies `count` values by the mask's factors from position `first` on. `out` may be `values`.
+template <class T>
+void apply_mask(T* out, const T* values, const DropoutMask& mask, std::int64_t first, std::int64_t count);
+
+}  // namespace halfstep::kernels::cpu

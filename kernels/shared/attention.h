@@ -1,0 +1,57 @@
+// Attention and its derivative, for each of B x H heads. With m the dropout mask and g the gradient of `out`:
+//
+//   s = scale q k' + bias, or -inf where a key is hidden      p = softmax(s), or 0 if every key is hidden
+//   out = (p m) v
+//
+//   dv = (p m)' g      dp = (g v') m      ds = p (dp - sum(p dp))      dq = scale ds k      dk = scale ds' q
+//
+// s and p are FP32 or wider and are never kept: the backward pass computes them again.
+#pragma once
+
+#include <cstdint>
+
+#include "halfstep/kernels/shared/dropout.h"
+
+namespace halfstep::kernels {
+
+/// (B, H, rows, columns), with any strides and dtype. Without data it is absent.
+struct Heads {
+  void* data = nullptr;
+  DType dtype = DType::float32;
+  std::int64_t strides[4] = {};
+
+  HALFSTEP_SHARED std::int64_t offset(std::int64_t b, std::int64_t h, std::int64_t row = 0) const {
+    return b * strides[0] + h * strides[1] + row * strides[2];
+  }
+};
+
+struct Attention {
+  std::int64_t batch = 0;
+  std::int64_t heads = 0;
+  std::int64_t queries = 0;
+  std::int64_t keys = 0;
+  std::int64_t depth = 0;        ///< Of q and k.
+  std::int64_t value_depth = 0;  ///< Of v and out.
+  double scale = 1;
+  /// Hides the keys that come after the query.
+  bool causal = false;
+  DropoutMask dropout = {};
+
+  // q, k, v, out and their gradients have one dtype.
+  Heads q = {};
+  Heads k = {};
+  Heads v = {};
+  Heads bias = {};
+  Heads visible = {};  ///< Boolean.
+  Heads out = {};
+
+  // Given in the backward pass alone.
+  Heads g = {};
+  Heads dq = {};
+  Heads dk = {};
+  Heads dv = {};
+  /// The bias's gradient, if it is wanted. It is row-major, in the widened dtype.
+  void* ds = nullptr;
+};
+
+}  // namespace halfstep::kernels

@@ -1,0 +1,30 @@
+// Kernels that work on one row of a matrix at a time are written once, for a team: a CPU thread with its vectors, or a
+// group of GPU threads. With T for the type of the arithmetic and f for a function of the column, a team offers:
+//
+//   read(rows, row)        the row's values as T, by [column]
+//   exp(f)                 e^f, by [column]. The CPU computes it once, and a GPU at each use.
+//   sum(f), max(f)         over the row
+//   write(rows, row, f)
+//   put(rows, row, value)  for a matrix of one column
+#pragma once
+
+#include <cstdint>
+
+#include "halfstep/core/element.h"
+
+namespace halfstep::kernels {
+
+/// A dense matrix of any floating dtype.
+struct Rows {
+  void* data = nullptr;
+  DType dtype = DType::float32;
+};
+
+struct RowShape {
+  std::int64_t rows = 0;
+  std::int64_t width = 0;
+  /// Of the arithmetic: FP32 or FP64.
+  DType compute = DType::float32;
+};
+
+}  // namespace halfstep::kernels
