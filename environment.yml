@@ -16,3 +16,6 @@ dependencies:
   - zlib
   - libpng
   - libjpeg-turbo
+  - libexif
+  - libsentencepiece
+  - libcurl

@@ -26,5 +26,6 @@
 #include "halfstep/nn/batches.h"
 #include "halfstep/nn/layers.h"
 #include "halfstep/nn/models/resnet18.h"
+#include "halfstep/nn/models/t5.h"
 #include "halfstep/nn/module.h"
 #include "halfstep/optim/optimizers.h"

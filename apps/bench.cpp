@@ -30,22 +30,42 @@ OptimizerDefaults tame_rates(const std::string& optimizer) {
   return optimizer == "adamw" ? OptimizerDefaults{1e-5, 1e-2} : OptimizerDefaults{1e-6, 0};
 }
 
-}  // namespace
+struct Workload {
+  std::shared_ptr<nn::Module> model;
+  std::int64_t batch;
+  std::function<Tensor()> loss;
+};
 
-Output bench(const Flags& flags) {
+Workload resnet_workload(const Flags& flags, Device device) {
   const bool small = flags.workload == "resnet18-32";
   const std::int64_t side = small ? 32 : 224;
   const std::int64_t classes = small ? 10 : 1000;
   const std::int64_t batch = flags.batch.value_or(small ? 128 : 32);
+  const auto model = std::make_shared<nn::ResNet18>(nn::ResNet18Options{classes, small, flags.recompute});
+  const Tensor images = permute(randn({batch, side, side, 3}, {.device = device}), {0, 3, 1, 2});
+  const Tensor labels = randint(classes, {batch}, {.device = device});
+  return {model, batch, [=] { return cross_entropy((*model)(images), labels); }};
+}
+
+Workload t5_workload(const Flags& flags, Device device) {
+  const Shape tokens = {flags.batch.value_or(16), 64};
+  const auto model = std::make_shared<nn::T5>(nn::T5Options{.recompute = flags.recompute});
+  const Tensor source = randint(2, 32000, tokens, {.device = device});
+  const Tensor labels = randint(2, 32000, tokens, {.device = device});
+  return {model, tokens[0], [=] { return model->loss(source, labels); }};
+}
+
+}  // namespace
+
+Output bench(const Flags& flags) {
   const std::int64_t steps = flags.steps.value_or(5);
   const std::int64_t warmup = flags.warmup.value_or(2);
   const Device device = choose_device(flags.device);
-
   manual_seed(0);
-  nn::ResNet18 model({.classes = classes, .small_stem = small, .recompute = flags.recompute});
+  const Workload workload = flags.workload == "t5-small" ? t5_workload(flags, device) : resnet_workload(flags, device);
+  nn::Module& model = *workload.model;
   model.to(device);
-  const Tensor images = permute(randn({batch, side, side, 3}, {.device = device}), {0, 3, 1, 2});
-  const Tensor labels = randint(classes, {batch}, {.device = device});
+  empty_cache();
   const Precision precision(flags.precision, device, model);
   // A scale that starts low enough for no step to be skipped, since a skipped step does less work.
   const amp::GradScaler scaler({.enabled = precision.name() == "fp16", .init_scale = 256});
@@ -59,7 +79,7 @@ Output bench(const Flags& flags) {
     reset_peak_memory(device);
     const auto start = std::chrono::steady_clock::now();
     const amp::Autocast autocast = precision.autocast();
-    loss = cross_entropy(model(images), labels);
+    loss = workload.loss();
     optimizer->backward(loss);
     optimizer->step();
     synchronize(device);
@@ -72,7 +92,7 @@ Output bench(const Flags& flags) {
                        {"precision", precision.name()},
                        {"optimizer", flags.optimizer.name},
                        {"device", to_string(device)},
-                       {"batch", batch},
+                       {"batch", workload.batch},
                        {"steps", steps},
                        {"warmup", warmup},
                        {"compile", false},

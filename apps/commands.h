@@ -18,6 +18,9 @@ struct Output {
 Output resnet18_train(const Flags& flags);
 Output resnet18_eval(const Flags& flags);
 Output resnet18_predict(const Flags& flags);
+Output t5_train(const Flags& flags);
+Output t5_eval(const Flags& flags);
+Output t5_generate(const Flags& flags);
 Output bench(const Flags& flags);
 Output info(const Flags& flags);
 

@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "halfstep/apps/data/pairs.h"
 #include "halfstep/core/error.h"
 
 namespace halfstep::app {
@@ -75,6 +76,15 @@ struct Flags {
 
   std::optional<std::int64_t> image_size;
   bool no_augment = false;
+
+  data::PairOptions table;
+  std::vector<std::string> texts;
+  std::optional<std::string> size;
+  std::optional<std::string> prefix;
+  std::optional<double> dropout;
+  std::optional<std::int64_t> max_length;
+  std::optional<std::int64_t> max_target_length;
+  std::int64_t beams = 1;
 };
 
 }  // namespace halfstep::app

@@ -149,11 +149,55 @@ void add_resnet18(CLI::App& app, Flags& flags, Command& chosen) {
   add_optimizer(train, flags);
 }
 
+void add_table(CLI::App& command, Flags& flags) {
+  command.add_option("--data", flags.data, "A TSV, CSV or JSON Lines file, or a folder with train and valid [the sample]");
+  command.add_option("--source-column", flags.table.source_column, "A name, or a number from 1 [by the header]");
+  command.add_option("--target-column", flags.table.target_column, "Likewise");
+  const auto set_delimiter = [&flags](const std::string& text) {
+    if (text.size() != 1 && text != "tab" && text != "\\t") throw UsageError("--delimiter must be one character or tab, got " + text);
+    flags.table.delimiter = text.size() == 1 ? text[0] : '\t';
+  };
+  command.add_option_function<std::string>("--delimiter", set_delimiter, "One character, or tab [whichever fits]");
+}
+
+void add_t5(CLI::App& app, Flags& flags, Command& chosen) {
+  CLI::App& t5 = *app.add_subcommand("t5", "Turn texts into texts")->require_subcommand(1);
+  t5.preparse_callback([&flags](std::size_t /*remaining*/) {
+    flags.weights = "google-t5/t5-small";
+    flags.optimizer.name = "adamw";
+    flags.optimizer.clip = 1;
+  });
+  CLI::App& train = add_command(t5, "train", "Fine-tune, by default T5-small on the sample of numbers", t5_train, chosen);
+  CLI::App& eval = add_command(t5, "eval", "Score a model on pairs of texts", t5_eval, chosen);
+  CLI::App& generate = add_command(t5, "generate", "Answer texts, or the lines of standard input", t5_generate, chosen);
+  generate.add_option("texts", flags.texts);
+  for (CLI::App* command : {&train, &eval, &generate}) {
+    command->option_defaults()->group("Model and data");
+    if (command != &generate) add_table(*command, flags);
+    command->add_option("--encoding", flags.table.encoding, "Of the text")->capture_default_str();
+    command->add_option("--weights", flags.weights, "A folder, a Hugging Face model id, or none [google-t5/t5-small]");
+    command->add_option("--prefix", flags.prefix, "Put before each source [the run's own, or none]");
+    command->add_option("--max-length", flags.max_length, "Tokens of a source [512]")->check(count());
+    command->add_option("--max-target-length", flags.max_target_length, "Tokens of a target or an answer [256]")->check(count());
+    command->add_option("--beams", flags.beams, "1 is greedy search")->check(count())->capture_default_str();
+    command->add_option("--batch", flags.batch, "Texts at a time [16 to fine-tune, otherwise 64]")->check(count());
+    if (command == &train) {
+      command->add_option("--size", flags.size, "Of a model with --weights none [small]")->check(CLI::IsMember({"small", "tiny"}));
+      command->add_option("--dropout", flags.dropout, "[the model's own]")->check(below_one());
+    }
+    add_machine(*command, flags);
+    add_precision(*command, flags.precision);
+  }
+  add_scaling(train, flags.precision);
+  add_training(train, flags);
+  add_optimizer(train, flags);
+}
+
 void add_bench(CLI::App& app, Flags& flags, Command& chosen) {
   CLI::App& command = add_command(app, "bench", "Time a training step on random data, and print JSON", bench, chosen);
   command.preparse_callback([&flags](std::size_t /*remaining*/) { flags.precision.name = "fp32"; });
-  command.add_option("workload", flags.workload)->required()->check(CLI::IsMember({"resnet18-32", "resnet18-224"}));
-  command.add_option("--batch", flags.batch, "[128 or 32, by workload]")->check(count());
+  command.add_option("workload", flags.workload)->required()->check(CLI::IsMember({"resnet18-32", "resnet18-224", "t5-small"}));
+  command.add_option("--batch", flags.batch, "[128, 32 or 16, by workload]")->check(count());
   command.add_option("--steps", flags.steps, "Timed steps [5]")->check(count());
   command.add_option("--warmup", flags.warmup, "Untimed steps before them [2]")->check(not_negative());
   command.add_flag("--recompute", flags.recompute, "Checkpoint the blocks");
@@ -171,6 +215,7 @@ int run(int argc, char** argv) {
   app.set_version_flag("--version", HALFSTEP_VERSION);
   app.require_subcommand(1);
   add_resnet18(app, flags, chosen);
+  add_t5(app, flags, chosen);
   add_bench(app, flags, chosen);
   add_machine(add_command(app, "info", "Show the devices, the libraries and the native 16-bit types", info, chosen),
               flags);

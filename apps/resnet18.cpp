@@ -32,15 +32,11 @@ struct Subset {
 };
 
 /// Moves a seeded tenth out of `train`.
-Subset hold_out(Subset& train, const std::string& name, std::uint64_t seed) {
-  const std::int64_t count = train.images.size();
-  require(count >= 2, "{}: a single image cannot serve both training and validation. Add more, or give --valid.", name);
-  const std::vector<std::int64_t> order = seeded_order(count, seed, 0);
-  const auto border = order.begin() + std::max<std::int64_t>(count / 10, 1);
+Subset held_out_of(Subset& train, const std::string& name, std::uint64_t seed) {
+  Split split = hold_out(train.images.size(), seed, name);
   Subset held = train;
-  held.members.assign(order.begin(), border);
-  train.members.assign(border, order.end());
-  std::ranges::sort(train.members);
+  held.members = std::move(split.validation);
+  train.members = std::move(split.train);
   return held;
 }
 
@@ -102,7 +98,7 @@ class ImageTask final : public Task {
         side_(side_for(flags, classifier_, splits.train)),
         train_(splits.train, classifier_, side_),
         validation_(splits.validation ? Subset(*splits.validation, classifier_, side_)
-                                      : hold_out(train_, splits.train.name, flags.seed)) {
+                                      : held_out_of(train_, splits.train.name, flags.seed)) {
     classifier_.image_size = side_;
     if (flags.weights == "none") classifier_.normalisation = train_.images.measure(train_.members);
     // IDX sets hold small centred glyphs, such as digits, which a mirror or a long shift would ruin.

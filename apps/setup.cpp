@@ -66,8 +66,8 @@ Options adam_options(const OptimizerFlags& flags, double lr, double weight_decay
   return options;
 }
 
-std::unique_ptr<optim::Optimizer> construct(const OptimizerFlags& flags, const std::vector<Tensor>& parameters,
-                                            double lr, double weight_decay, const amp::GradScaler& scaler) {
+std::unique_ptr<optim::Optimizer> construct(const OptimizerFlags& flags, const OptimizerDefaults& defaults, const std::vector<Tensor>& parameters, double weight_decay, const amp::GradScaler& scaler) {
+  const double lr = flags.lr.value_or(defaults.lr);
   if (flags.name == "sgd") {
     const optim::SGDOptions options{
         lr, flags.momentum.value_or(0.9), flags.dampening.value_or(0), weight_decay, flags.nesterov, flags.clip};
@@ -79,7 +79,7 @@ std::unique_ptr<optim::Optimizer> construct(const OptimizerFlags& flags, const s
   }
   auto options = adam_options<optim::AdaHessianOptions>(flags, lr, weight_decay);
   options.hessian_power = flags.hessian_power.value_or(options.hessian_power);
-  options.block_size = flags.block_size.value_or(options.block_size);
+  options.block_size = flags.block_size.value_or(defaults.block_size);
   options.probes = flags.probes.value_or(options.probes);
   options.update_every = flags.update_every.value_or(options.update_every);
   return std::make_unique<optim::AdaHessian>(parameters, options, scaler);
@@ -133,9 +133,8 @@ std::unique_ptr<optim::Optimizer> make_optimizer(const OptimizerFlags& flags, co
   for (const std::string& glob : flags.no_decay) require_match("--no-decay", glob, names);
   refuse_if(decayed.empty() && spared.empty(), "--freeze leaves nothing to train");
 
-  const double lr = flags.lr.value_or(defaults.lr);
-  if (decayed.empty()) return construct(flags, spared, lr, 0, scaler);
-  auto optimizer = construct(flags, decayed, lr, flags.weight_decay.value_or(defaults.weight_decay), scaler);
+  if (decayed.empty()) return construct(flags, defaults, spared, 0, scaler);
+  auto optimizer = construct(flags, defaults, decayed, flags.weight_decay.value_or(defaults.weight_decay), scaler);
   optimizer->add_group(spared, {.weight_decay = 0});
   return optimizer;
 }

@@ -35,6 +35,7 @@ class Precision {
 struct OptimizerDefaults {
   double lr;
   double weight_decay;
+  std::int64_t block_size = 1;
 };
 
 std::unique_ptr<optim::Optimizer> make_optimizer(const OptimizerFlags& flags, const OptimizerDefaults& defaults,

@@ -1,7 +1,6 @@
 #include "halfstep/apps/training.h"
 
 #include <chrono>
-#include <numeric>
 
 #include "halfstep/apps/run_folder.h"
 #include "halfstep/apps/terminal.h"
@@ -23,7 +22,7 @@ class Trainer {
         batch_(flags.batch.value_or(defaults.batch)),
         window_(batch_ * flags.accumulate),
         epoch_steps_((task.training_examples() + window_ - 1) / window_),
-        steps_(flags.steps.value_or(flags.epochs.value_or(defaults.epochs) * epoch_steps_)),
+        steps_(flags.steps.value_or(flags.epochs ? *flags.epochs * epoch_steps_ : defaults.steps.value_or(defaults.epochs * epoch_steps_))),
         precision_(flags.precision, device, task.model()),
         optimizer_(make_optimizer(flags.optimizer, defaults.optimizer, task.model(), precision_.scaler())),
         folder_(flags.out, defaults.model_name) {
@@ -36,12 +35,15 @@ class Trainer {
   Output run() {
     const std::int64_t eval_every = flags_.eval_every.value_or(epoch_steps_);
     Json score;
+    show_samples("Before training");
+    task_.save_beside_weights(folder_.path());
     for (std::int64_t step = 1; step <= steps_; ++step) {
       take_step(step, examples_of(step - 1));
       const auto is_due = [&](std::int64_t period) { return step % period == 0 || step == steps_; };
       if (is_due(flags_.save_every.value_or(eval_every))) folder_.save(task_.model(), task_.config());
       if (is_due(eval_every)) score = validate(step);
     }
+    show_samples("After training");
     const std::string text =
         fmt::format("{}\n{} steps ({} skipped) in {}. The model is in {}", describe_score(score), steps_, skipped_,
                     clock_time(seconds_since(start_)), printable(folder_.path().string()));
@@ -58,8 +60,10 @@ class Trainer {
   /// Those of the step that follows `done` others.
   Examples examples_of(std::int64_t done) {
     if (done % epoch_steps_ == 0) {
-      order_ = seeded_order(task_.training_examples(), flags_.seed, 1 + done / epoch_steps_);
-      if (flags_.no_shuffle) std::iota(order_.begin(), order_.end(), 0);
+      const std::int64_t count = task_.training_examples();
+      order_ = flags_.no_shuffle ? plain_order(count)
+                                 : epoch_order(count, flags_.seed, done / epoch_steps_, window_,
+                                               [&](std::int64_t example) { return task_.length_of(example); });
     }
     const std::int64_t first = done % epoch_steps_ * window_;
     return Examples(order_).subspan(first, std::min(window_, std::ssize(order_) - first));
@@ -103,6 +107,16 @@ class Trainer {
         record["loss"].get<double>(), record["loss_scale"].get<double>(), skipped_, seen_ / busy_seconds_, unit_,
         clock_time(left),
         record.contains("hessian_trace") ? fmt::format("  trace {:.3g}", record["hessian_trace"].get<double>()) : ""));
+  }
+
+  void show_samples(const char* heading) {
+    const amp::Autocast autocast = precision_.autocast();
+    const Json samples = task_.samples();
+    if (!samples.empty()) say(fmt::format("{}:", heading));
+    for (const Json& sample : samples) {
+      const auto text = [&](const char* key) { return printable(sample[key]); };
+      say(fmt::format("  {:.200}\n    gives  {:.200}\n    wanted {:.200}", text("source"), text("output"), text("target")));
+    }
   }
 
   Json validate(std::int64_t step) {
@@ -151,13 +165,6 @@ std::string describe_score(const Json& score) {
     if (name != "examples") text += fmt::format("{} {:.4f}  ", name, value.get<double>());
   }
   return text + fmt::format("on {} examples", score["examples"].get<std::int64_t>());
-}
-
-std::vector<std::int64_t> seeded_order(std::int64_t count, std::uint64_t seed, std::uint64_t purpose) {
-  const detail::RngGuard guard;
-  // No run draws 2^63 numbers, so the upper half of the seed's sequence is free.
-  set_rng_state({.seed = seed, .offset = (std::uint64_t{1} << 63) + purpose * static_cast<std::uint64_t>(count)});
-  return randperm(count).to_vector<std::int64_t>();
 }
 
 }  // namespace halfstep::app

@@ -10,4 +10,10 @@ class Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
+/// A result that holds NaN or infinity, where nothing useful can be returned.
+class NotFinite : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace halfstep

@@ -1,9 +1,9 @@
 #include "halfstep/apps/data/image_source.h"
 
 #include <algorithm>
-#include <cctype>
 #include <utility>
 
+#include "halfstep/apps/data/folders.h"
 #include "halfstep/apps/data/idx.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/file.h"
@@ -12,23 +12,6 @@ namespace halfstep::data {
 namespace {
 
 namespace fs = std::filesystem;
-
-std::string lower_name(const fs::path& path) {
-  std::string name = path.filename().string();
-  for (char& letter : name) letter = static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  return name;
-}
-
-/// Sorted, and without what file managers and notebooks leave behind.
-std::vector<fs::path> entries_of(const fs::path& folder) {
-  std::vector<fs::path> entries;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
-    const std::string name = lower_name(entry.path());
-    if (!name.starts_with('.') && name != "__macosx") entries.push_back(entry.path());
-  }
-  std::ranges::sort(entries);
-  return entries;
-}
 
 void find_images(const fs::path& folder, std::vector<fs::path>& files) {
   for (const fs::path& entry : entries_of(folder)) {
@@ -81,27 +64,12 @@ ImageSource open_idx(const fs::path& images) {
   return parse_idx({images.string(), detail::read_file(images)}, {labels->string(), detail::read_file(*labels)});
 }
 
-/// Opens the one of `candidates` that is named for training, and the best named for validation.
-template <class Open, class IsNamed>
-std::optional<ImageSplits> open_named(const std::vector<fs::path>& candidates, const IsNamed& is_named,
-                                      const Open& open) {
-  const auto first_of = [&](std::initializer_list<const char*> names) -> std::optional<ImageSource> {
-    for (const char* name : names) {
-      const auto found =
-          std::ranges::find_if(candidates, [&](const fs::path& path) { return is_named(lower_name(path), name); });
-      if (found != candidates.end()) return open(*found);
-    }
-    return std::nullopt;
-  };
-  std::optional<ImageSource> train = first_of({"train", "training"});
-  if (!train) return std::nullopt;
-  return ImageSplits{std::move(*train), first_of({"val", "valid", "validation", "test", "testing", "t10k"})};
+ImageSplits open_splits(const fs::path& train, const std::optional<fs::path>& validation,
+                        ImageSource (*open)(const fs::path&)) {
+  return {open(train), validation ? std::optional(open(*validation)) : std::nullopt};
 }
 
 ImageSplits open_idx_folder(const fs::path& root, const std::vector<fs::path>& files) {
-  const auto is_named = [](const std::string& file, const std::string& name) {
-    return file.find(name + "-images") != std::string::npos || file.find(name + "_images") != std::string::npos;
-  };
   // A file may be there both gzipped and not, but two sets in one folder would make a choice for the user.
   std::vector<std::string> splits;
   splits.reserve(files.size());
@@ -110,12 +78,15 @@ ImageSplits open_idx_folder(const fs::path& root, const std::vector<fs::path>& f
   if (splits.size() == 1) return {open_idx(files[0])};
   const auto sets =
       std::ranges::count_if(splits, [](const std::string& split) { return split.find("train") != std::string::npos; });
-  std::optional<ImageSplits> named = sets == 1 ? open_named(files, is_named, open_idx) : std::nullopt;
-  if (!named) {
-    fail("{}: it holds {} IDX files of images. Choose with --data FILE and --valid FILE.", root.string(),
-         splits.size());
+  const auto [train, validation] = find_splits(files, [](const fs::path& file) {
+    std::string split = idx_split(file, "images");
+    if (!split.empty()) split.pop_back();
+    return split.substr(split.find_last_of("-_") + 1);
+  });
+  if (sets != 1 || !train) {
+    fail("{}: it holds {} IDX files of images. Choose with --data FILE and --valid FILE.", root.string(), splits.size());
   }
-  return std::move(*named);
+  return open_splits(*train, validation, open_idx);
 }
 
 }  // namespace
@@ -142,8 +113,8 @@ ImageSplits open_images(const fs::path& path) {
     }
   }
   if (!idx_files.empty()) return open_idx_folder(path, idx_files);
-  std::optional<ImageSplits> named = open_named(folders, std::equal_to(), open_class_folders);
-  return named ? std::move(*named) : ImageSplits{open_class_folders(path)};
+  const auto [train, validation] = find_splits(folders, lower_name);
+  return open_splits(train.value_or(path), train ? validation : std::nullopt, open_class_folders);
 }
 
 }  // namespace halfstep::data

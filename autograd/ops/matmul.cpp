@@ -1,5 +1,7 @@
 #include "halfstep/autograd/ops/matmul.h"
 
+#include <array>
+
 #include "halfstep/autograd/call.h"
 #include "halfstep/autograd/ops/copies.h"
 #include "halfstep/autograd/ops/shapes.h"
@@ -26,7 +28,14 @@ kernels::View matrices_view(const Tensor& t) {
 }
 
 /// a (B, M, K) b (B, K, N) + bias (N).
-Tensor product(Op op, const Tensor& left, const Tensor& right, const Tensor& bias = {}) {
+Tensor product(Op op, const Tensor& left, const Tensor& right, const Tensor& bias = {});
+
+/// A gradient is made in the layout of its operand, such as a linear layer's weight, and so is never transposed later.
+Tensor product_in_layout(bool by_columns, const Tensor& a, const Tensor& b) {
+  return by_columns ? flip(product(Op::matmul, flip(b), flip(a))) : product(Op::matmul, a, b);
+}
+
+Tensor product(Op op, const Tensor& left, const Tensor& right, const Tensor& bias) {
   const Call call(op, {dense_matrices(left), dense_matrices(right), bias}, {.optional_from = 2});
   const Tensor& a = call[0];
   const Tensor& b = call[1];
@@ -38,14 +47,11 @@ Tensor product(Op op, const Tensor& left, const Tensor& right, const Tensor& bia
   }
 
   return call.record(y, call.keep_for(0, keep::x1) | call.keep_for(1, keep::x0),
-                     [by_columns = lies_by_columns(b)](const Backward& back) {
+                     [by_columns = std::array{lies_by_columns(a), lies_by_columns(b)}](const Backward& back) {
                        const Tensor dy = dense_matrices(back.dy());
-                       Gradients gradients(3);
-                       if (back.wants(0)) gradients[0] = product(Op::matmul, dy, flip(back.x(1)));
-                       // The gradient of a linear layer's weight is made in that weight's layout.
-                       if (back.wants(1) && by_columns) gradients[1] = flip(product(Op::matmul, flip(dy), back.x(0)));
-                       if (back.wants(1) && !by_columns) gradients[1] = product(Op::matmul, flip(back.x(0)), dy);
-                       gradients[2] = dy;
+                       Gradients gradients = {Tensor(), Tensor(), dy};
+                       if (back.wants(0)) gradients[0] = product_in_layout(by_columns[0], dy, flip(back.x(1)));
+                       if (back.wants(1)) gradients[1] = product_in_layout(by_columns[1], flip(back.x(0)), dy);
                        return gradients;
                      });
 }

@@ -1,0 +1,34 @@
+#include "halfstep/apps/data/folders.h"
+
+#include <algorithm>
+
+#include "halfstep/apps/data/text_file.h"
+
+namespace halfstep::data {
+
+namespace fs = std::filesystem;
+
+std::string lower_name(const fs::path& path) { return ascii_lower(path.filename().string()); }
+
+std::vector<fs::path> entries_of(const fs::path& folder) {
+  std::vector<fs::path> entries;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+    const std::string name = lower_name(entry.path());
+    if (!name.starts_with('.') && name != "__macosx" && name != "@eadir") entries.push_back(entry.path());
+  }
+  std::ranges::sort(entries);
+  return entries;
+}
+
+SplitPaths find_splits(const std::vector<fs::path>& candidates, const std::function<std::string(const fs::path&)>& split_of) {
+  const auto first_of = [&](std::initializer_list<const char*> names) -> std::optional<fs::path> {
+    for (const char* name : names) {
+      const auto found = std::ranges::find(candidates, name, split_of);
+      if (found != candidates.end()) return *found;
+    }
+    return std::nullopt;
+  };
+  return {first_of({"train", "training"}), first_of({"val", "valid", "validation", "dev", "test", "testing", "t10k"})};
+}
+
+}  // namespace halfstep::data

@@ -1,0 +1,49 @@
+// Pairs of texts from CSV, TSV and JSON Lines files. docs/t5.md says which forms are read.
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace halfstep::data {
+
+struct Pair {
+  std::string source;
+  std::string target;
+
+  friend bool operator==(const Pair&, const Pair&) = default;
+};
+
+struct Pairs {
+  /// For messages.
+  std::string name;
+  std::vector<Pair> pairs = {};
+  /// What the user should know of how the file was read: the columns chosen, and any rows left out.
+  std::vector<std::string> notes = {};
+};
+
+struct PairOptions {
+  /// A name in any letter case, or a number from 1. By default the usual names, or the only two columns.
+  std::string source_column = {};
+  std::string target_column = {};
+  std::string encoding = "UTF-8";
+  /// By default, whichever of tab, comma and semicolon fits.
+  std::optional<char> delimiter = {};
+};
+
+Pairs read_pairs(const std::filesystem::path& file, const PairOptions& options = {});
+
+struct PairSplits {
+  Pairs train;
+  std::optional<Pairs> validation = {};
+};
+
+/// The name by which `open_pairs` knows the built-in sample: English and German sentences with numbers in words.
+inline constexpr const char* pairs_sample_name = "numbers-sample";
+
+/// Opens a file, which is `train`; a folder with files named train and valid; or the sample.
+PairSplits open_pairs(const std::filesystem::path& path, const PairOptions& options = {});
+
+}  // namespace halfstep::data

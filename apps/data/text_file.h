@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <filesystem>
+#include <iosfwd>
+#include <string>
+#include <string_view>
+
+namespace halfstep::data {
+
+/// In bytes. A quoted cell of several lines has the same limit.
+inline constexpr std::size_t longest_line = 4 << 20;
+
+/// As UTF-8, with no byte-order mark. `encoding` is any name that iconv knows, and `name` is for messages.
+std::string read_text(std::istream& stream, const std::string& name, const std::string& encoding = "UTF-8");
+std::string read_text(const std::filesystem::path& path, const std::string& encoding = "UTF-8");
+
+/// Takes the first line off `rest`, with its LF, CR LF or CR, and returns it without.
+std::string_view take_line(std::string_view& rest);
+std::size_t count_line_ends(std::string_view text);
+
+std::string_view trimmed(std::string_view text);
+std::string ascii_lower(std::string_view text);
+
+}  // namespace halfstep::data

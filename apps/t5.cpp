@@ -1,0 +1,224 @@
+// t5 train, eval and generate.
+#include <unistd.h>
+
+#include <iostream>
+#include <sstream>
+
+#include "halfstep/apps/data/bleu.h"
+#include "halfstep/apps/data/text_file.h"
+#include "halfstep/apps/terminal.h"
+#include "halfstep/apps/training.h"
+#include "halfstep/apps/translator.h"
+#include "halfstep/core/check.h"
+
+namespace halfstep::app {
+namespace {
+
+constexpr std::int64_t inference_batch = 64;
+constexpr std::int64_t pairs_shown = 5;
+
+/// Beams count as rows, and --batch as sentences.
+std::vector<std::string> translate_all(const Translator& translator, const data::TokenRows& sources, const Order& chosen,
+                                       const Flags& flags) {
+  std::vector<std::string> outputs(sources.size());
+  std::size_t done = 0;
+  const Order order = by_length(chosen, [&](std::int64_t i) { return sources.length(i); });
+  for_each_batch(order, flags.batch.value_or(inference_batch), [&](Examples batch) {
+    std::vector<std::string> texts = translator.translate(sources, batch, flags.beams);
+    for (std::size_t i = 0; i < batch.size(); ++i) outputs[batch[i]] = std::move(texts[i]);
+    done += batch.size();
+    if (done < order.size()) show_progress(fmt::format("generated {} of {}", done, order.size()));
+  });
+  return outputs;
+}
+
+/// Pairs that are scored, and so keep their texts.
+struct ScoredPairs {
+  ScoredPairs(std::vector<data::Pair> pairs, const Translator& translator)
+      : texts(std::move(pairs)), tokens(translator.encode(texts)) {}
+
+  Json score(const Translator& translator, const Flags& flags) const {
+    const Order all = plain_order(std::ssize(texts));
+    double loss = 0;
+    double terms = 0;
+    for_each_batch(by_length(all, [&](std::int64_t i) { return tokens.length(i); }), flags.batch.value_or(inference_batch),
+                   [&](Examples batch) { loss += translator.loss(tokens, batch, {.reduction = Reduction::sum}).item(); });
+    const std::vector<std::string> outputs = translate_all(translator, tokens.sources, all, flags);
+    std::vector<std::string> references;
+    double exact = 0;
+    for (const std::int64_t i : all) {
+      terms += static_cast<double>(tokens.targets.length(i));
+      exact += data::trimmed(outputs[i]) == references.emplace_back(texts[i].target) ? 1 : 0;
+    }
+    return {{"loss", loss / terms},
+            {"bleu", data::bleu(outputs, references)},
+            {"exact_match", exact / static_cast<double>(all.size())},
+            {"examples", all.size()}};
+  }
+
+  std::vector<data::Pair> texts;
+  TokenPairs tokens;
+};
+
+bool uses_sample(const Flags& flags) { return flags.data.empty() || flags.data == data::pairs_sample_name; }
+
+data::PairSplits open_texts(const std::string& path, const Flags& flags) {
+  data::PairSplits splits = data::open_pairs(path.empty() ? data::pairs_sample_name : path, flags.table);
+  for (const std::string& note : splits.train.notes) say(note);
+  for (const std::string& note : splits.validation ? splits.validation->notes : std::vector<std::string>()) say(note);
+  return splits;
+}
+
+std::vector<data::Pair> scored_part(data::PairSplits splits) {
+  return std::move(splits.validation ? splits.validation->pairs : splits.train.pairs);
+}
+
+struct TextData {
+  explicit TextData(const Flags& flags) {
+    data::PairSplits splits = open_texts(flags.data, flags);
+    if (!flags.valid.empty() || splits.validation) {
+      train = std::move(splits.train.pairs);
+      validation = scored_part(flags.valid.empty() ? std::move(splits) : open_texts(flags.valid, flags));
+      return;
+    }
+    std::vector<data::Pair>& all = splits.train.pairs;
+    const Split split = hold_out(std::ssize(all), flags.seed, splits.train.name);
+    for (const std::int64_t i : split.train) train.push_back(std::move(all[i]));
+    for (const std::int64_t i : split.validation) validation.push_back(std::move(all[i]));
+  }
+
+  std::vector<data::Pair> train;
+  std::vector<data::Pair> validation;
+};
+
+Translator translator_to_train(const Flags& flags, const std::vector<data::Pair>& pairs) {
+  if (flags.weights == "none") return Translator::create(flags, pairs);
+  Translator translator = Translator::load(flags);
+  if (uses_sample(flags) && !flags.prefix) translator.prefix = "translate English to German: ";
+  return translator;
+}
+
+class TextTask final : public Task {
+ public:
+  TextTask(const Flags& flags, Device device, TextData data)
+      : flags_(flags),
+        translator_(translator_to_train(flags, data.train)),
+        train_(translator_.encode(data.train)),
+        validation_(std::move(data.validation), translator_) {
+    translator_.report(data::TokenLosses(train_.sources.losses()) += validation_.tokens.sources.losses(),
+                       data::TokenLosses(train_.targets.losses()) += validation_.tokens.targets.losses());
+    translator_.model->to(device);
+  }
+
+  nn::Module& model() override { return *translator_.model; }
+  std::int64_t training_examples() const override { return train_.sources.size(); }
+  std::int64_t length_of(std::int64_t example) const override { return train_.length(example); }
+  Json validate() override { return validation_.score(translator_, flags_); }
+  Json config() const override { return translator_.config(); }
+  void save_beside_weights(const std::filesystem::path& folder) const override { translator_.tokenizer.save(folder); }
+
+  Tensor loss(Examples examples) override {
+    return translator_.loss(train_, examples, {.label_smoothing = flags_.label_smoothing});
+  }
+
+  std::int64_t count_terms(Examples examples) const override {
+    std::int64_t tokens = 0;
+    for (const std::int64_t example : examples) tokens += train_.targets.length(example);
+    return tokens;
+  }
+
+  Json samples() override {
+    const Order first = plain_order(std::min(pairs_shown, std::ssize(validation_.texts)));
+    const std::vector<std::string> outputs = translator_.translate(validation_.tokens.sources, first, flags_.beams);
+    Json samples = Json::array();
+    for (const std::int64_t i : first) {
+      const data::Pair& pair = validation_.texts[i];
+      samples.push_back({{"source", pair.source}, {"target", pair.target}, {"output", outputs[i]}});
+    }
+    return samples;
+  }
+
+ private:
+  const Flags& flags_;
+  Translator translator_;
+  TokenPairs train_;
+  ScoredPairs validation_;
+};
+
+TrainingDefaults t5_defaults(const Flags& flags) {
+  const bool from_nothing = flags.weights == "none";
+  const bool is_tiny = flags.size == "tiny";
+  TrainingDefaults defaults{"t5", "pairs", from_nothing ? 64 : 16, from_nothing ? 10 : 3, {}};
+  if (uses_sample(flags)) defaults.steps = is_tiny ? 900 : 150;
+  if (flags.optimizer.name == "sgd") defaults.optimizer = {from_nothing ? 0.1 : 0.01, 0};
+  if (flags.optimizer.name == "adamw") defaults.optimizer = {is_tiny ? 3e-3 : 5e-4, 0.01};
+  if (flags.optimizer.name == "adahessian") defaults.optimizer = {from_nothing ? 0.047 : 0.005, 0, 32};
+  return defaults;
+}
+
+Translator trained_translator(const Flags& flags, Device device) {
+  if (flags.weights == "none") throw UsageError("--weights must be a trained model here, not none");
+  Translator translator = Translator::load(flags);
+  translator.model->to(device);
+  translator.model->eval();
+  return translator;
+}
+
+/// The arguments, or else the lines of standard input.
+std::vector<std::string> texts_to_answer(const Flags& flags) {
+  std::vector<std::string> texts;
+  for (const std::string& argument : flags.texts) {
+    std::istringstream stream(argument);
+    texts.push_back(data::read_text(stream, fmt::format("text {}", texts.size() + 1), flags.table.encoding));
+  }
+  if (!texts.empty()) return texts;
+  if (isatty(STDIN_FILENO) != 0) say("Type one text on each line, then Ctrl-D.");
+  const std::string input = data::read_text(std::cin, "standard input", flags.table.encoding);
+  for (std::string_view rest = input; !rest.empty();) texts.emplace_back(data::take_line(rest));
+  return texts;
+}
+
+}  // namespace
+
+Output t5_train(const Flags& flags) {
+  if (flags.size && flags.weights != "none") {
+    throw UsageError("--size shapes a model with no weights, so it needs --weights none");
+  }
+  const Device device = choose_device(flags.device);
+  manual_seed(flags.seed);
+  TextTask task(flags, device, TextData(flags));
+  return train(task, device, flags, t5_defaults(flags));
+}
+
+Output t5_eval(const Flags& flags) {
+  const Device device = choose_device(flags.device);
+  std::vector<data::Pair> pairs = scored_part(open_texts(flags.data, flags));
+  const Translator translator = trained_translator(flags, device);
+  const ScoredPairs scored(std::move(pairs), translator);
+  translator.report(scored.tokens.sources.losses(), scored.tokens.targets.losses());
+  const amp::Autocast autocast = Precision(flags.precision, device, *translator.model).autocast();
+  const NoGrad no_grad;
+  const Json result = scored.score(translator, flags);
+  return {result, describe_score(result)};
+}
+
+Output t5_generate(const Flags& flags) {
+  const Device device = choose_device(flags.device);
+  const Translator translator = trained_translator(flags, device);
+  const std::vector<std::string> texts = texts_to_answer(flags);
+  const data::TokenRows sources = translator.encode_sources(std::ssize(texts), [&](std::int64_t i) { return texts[i]; });
+  translator.report(sources.losses(), {});
+  // An empty line gets an empty answer, so that the lines still correspond.
+  Order chosen = plain_order(sources.size());
+  std::erase_if(chosen, [&](std::int64_t i) { return data::trimmed(texts[i]).empty(); });
+
+  const amp::Autocast autocast = Precision(flags.precision, device, *translator.model).autocast();
+  const NoGrad no_grad;
+  const std::vector<std::string> answers = translate_all(translator, sources, chosen, flags);
+  Output output{answers, ""};
+  for (const std::string& answer : answers) output.text += printable(answer) + '\n';
+  if (!answers.empty()) output.text.pop_back();
+  return output;
+}
+
+}  // namespace halfstep::app

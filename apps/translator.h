@@ -1,0 +1,46 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "halfstep/apps/commands.h"
+#include "halfstep/apps/data/pairs.h"
+#include "halfstep/apps/data/token_rows.h"
+#include "halfstep/apps/order.h"
+#include "halfstep/nn/models/t5.h"
+
+namespace halfstep::app {
+
+struct TokenPairs {
+  std::int64_t length(std::int64_t example) const { return std::max(sources.length(example), targets.length(example)); }
+
+  data::TokenRows sources;
+  data::TokenRows targets;
+};
+
+/// A T5 with what it takes to use it: its tokenizer, and how its texts are prepared. Flags override what a run saved.
+struct Translator {
+  static Translator load(const Flags& flags);
+  /// From random weights, with a vocabulary that is learnt from `pairs`.
+  static Translator create(const Flags& flags, const std::vector<data::Pair>& pairs);
+
+  data::TokenRows encode_sources(std::int64_t count, const std::function<std::string(std::int64_t)>& text) const;
+  TokenPairs encode(const std::vector<data::Pair>& pairs) const;
+  /// Tells the user what was cut or unknown, if anything was.
+  void report(const data::TokenLosses& sources, const data::TokenLosses& targets) const;
+
+  Tensor loss(const TokenPairs& pairs, Examples examples, const CrossEntropyOptions& options) const;
+  /// One batch.
+  std::vector<std::string> translate(const data::TokenRows& sources, Examples examples, std::int64_t beams) const;
+
+  Json config() const;
+
+  std::unique_ptr<nn::T5> model;
+  data::Tokenizer tokenizer;
+  std::string prefix = {};
+  std::int64_t max_length = 512;
+  std::int64_t max_target_length = 256;
+};
+
+}  // namespace halfstep::app
