@@ -3,6 +3,9 @@
 
 #include "halfstep/amp/autocast.h"
 #include "halfstep/amp/grad_scaler.h"
+#include "halfstep/amp/mixed_precision.h"
+#include "halfstep/amp/policy.h"
+#include "halfstep/amp/trace.h"
 #include "halfstep/autograd/checkpoint.h"
 #include "halfstep/autograd/context.h"
 #include "halfstep/autograd/grad.h"

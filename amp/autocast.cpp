@@ -1,55 +1,44 @@
 #include "halfstep/amp/autocast.h"
 
-#include <algorithm>
-
 #include "halfstep/amp/dispatch_table.h"
+#include "halfstep/amp/table_hook.h"
 #include "halfstep/core/check.h"
-#include "halfstep/core/glob.h"
 
-namespace halfstep::amp {
-namespace {
+namespace halfstep {
+namespace detail {
 
-using detail::context;
+amp::Rule TableHook::rule_for(Op op) const {
+  if (!enabled || policy.level() == 0) return Rule::as_given;
+  if (low == float32 && !only_moves(op)) return Rule::fp32;
+  return policy.rule_for(op, module_path());
+}
 
-struct TableHook final : detail::CastHook {
-  TableHook(DType low, bool enabled, Policy policy) : low(low), enabled(enabled), policy(std::move(policy)) {}
-
-  std::optional<DType> choose(detail::Op op, DType widest) const override {
-    if (!enabled) return std::nullopt;
-    switch (detail::rule_of(op)) {
-      case detail::Rule::low: return context().scope && policy.keeps_fp32(context().scope->path) ? float32 : low;
-      case detail::Rule::fp32: return float32;
-      case detail::Rule::widest: return widest;
-      case detail::Rule::as_given: break;
-    }
-    return std::nullopt;
+std::optional<DType> TableHook::choose(Op op, std::span<const Tensor> inputs, DType widest) const {
+  switch (rule_for(op)) {
+    case Rule::low: return low;
+    case Rule::fp32: return float32;
+    case Rule::as_given: return std::nullopt;
+    case Rule::widest: break;
   }
-
-  DType low;
-  bool enabled;
-  Policy policy;
-};
-
-}  // namespace
-
-Policy& Policy::keep_fp32(const std::string& glob) {
-  fp32_globs_.push_back(glob);
-  return *this;
+  if (policy.level() < 2) return widest;
+  // Above O1 a parameter counts as the 16-bit copy that Apex would have made of it.
+  DType chosen = boolean;
+  for (const Tensor& input : inputs) {
+    if (input.defined()) chosen = promote(chosen, input.impl().is_parameter ? low : input.dtype());
+  }
+  return chosen;
 }
 
-bool Policy::keeps_fp32(const std::string& module_path) const {
-  return std::ranges::any_of(fp32_globs_,
-                             [&](const std::string& glob) { return detail::glob_covers(glob, module_path); });
-}
+}  // namespace detail
 
-Autocast::Autocast(DType dtype, const AutocastOptions& options) : outer_(context().cast_hook) {
+amp::Autocast::Autocast(DType dtype, const AutocastOptions& options) : outer_(detail::context().cast_hook) {
   require(is_16_bit(dtype) || dtype == float32, "Autocast: the dtype must be float16, bfloat16 or float32, got {}",
           dtype);
-  const auto* outer = dynamic_cast<const TableHook*>(outer_.get());
-  context().cast_hook = std::make_shared<TableHook>(
+  const detail::TableHook* outer = detail::TableHook::from(outer_.get());
+  detail::context().cast_hook = std::make_shared<detail::TableHook>(
       dtype, options.enabled, options.policy.value_or(outer != nullptr ? outer->policy : Policy()));
 }
 
-Autocast::~Autocast() { context().cast_hook = std::move(outer_); }
+amp::Autocast::~Autocast() { detail::context().cast_hook = std::move(outer_); }
 
-}  // namespace halfstep::amp
+}  // namespace halfstep

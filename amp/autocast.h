@@ -2,23 +2,10 @@
 
 #include <memory>
 #include <optional>
-#include <string>
-#include <vector>
 
-#include "halfstep/autograd/context.h"
+#include "halfstep/amp/policy.h"
 
 namespace halfstep::amp {
-
-/// Exceptions to the dispatch table.
-class Policy {
- public:
-  /// Runs the modules that a shell-style glob matches, and those inside them, in FP32.
-  Policy& keep_fp32(const std::string& glob);
-  bool keeps_fp32(const std::string& module_path) const;
-
- private:
-  std::vector<std::string> fp32_globs_;
-};
 
 struct AutocastOptions {
   /// False also turns off an enclosing Autocast.

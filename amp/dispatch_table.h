@@ -2,23 +2,14 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <iterator>
 
+#include "halfstep/amp/policy.h"
 #include "halfstep/autograd/op.h"
 
 namespace halfstep::detail {
 
-enum class Rule : std::uint8_t {
-  /// Sums of many products, where 16 bits are fast and rounding errors average out.
-  low,
-  /// Ops that need FP32's range or precision, in their result too.
-  fp32,
-  /// Ops of several inputs, which meet in the widest.
-  widest,
-  /// Ops that lose nothing in 16 bits and gain nothing from a cast.
-  as_given,
-};
+using amp::Rule;
 
 struct Row {
   Op op;
@@ -98,5 +89,11 @@ constexpr bool has_every_row_in_order() {
 static_assert(has_every_row_in_order(), "each op in autograd/op.h needs a row here, in the same order");
 
 constexpr Rule rule_of(Op op) { return dispatch_table[static_cast<std::size_t>(op)].rule; }
+
+/// Copies, views and lookups. They compute nothing, so no policy changes their dtype.
+constexpr bool only_moves(Op op) { return op <= Op::scatter_add && rule_of(op) == Rule::as_given; }
+
+/// What stays FP32 at O2.
+constexpr bool is_loss(Op op) { return op == Op::cross_entropy || op == Op::mse_loss; }
 
 }  // namespace halfstep::detail

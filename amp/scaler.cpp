@@ -104,6 +104,12 @@ Tensor Scaler::scale_on(Device device) {
   return state_.field(offsetof(kernels::ScalerState, scale));
 }
 
+void Scaler::set_scale(double scale) {
+  kernels::ScalerState state = read();
+  state.scale = std::clamp(scale, options_.min_scale, options_.max_scale);
+  write(state);
+}
+
 void Scaler::save(StateDict& state, const std::string& prefix) const {
   const kernels::ScalerState now = read();
   state[prefix + "scale"] = number_to_save(now.scale);

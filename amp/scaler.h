@@ -27,6 +27,7 @@ class Scaler {
  public:
   explicit Scaler(const amp::GradScalerOptions& options);
 
+  const amp::GradScalerOptions& options() const { return options_; }
   bool enabled() const { return options_.enabled; }
 
   /// Runs `pass`, and returns true-valued gradients in FP32 or wider.
@@ -41,6 +42,8 @@ class Scaler {
   Tensor scale_on(Device device);
   kernels::ScalerState read() const { return state_.read(); }
   void write(const kernels::ScalerState& state) { state_.write(state); }
+
+  void set_scale(double scale);
 
   void save(StateDict& state, const std::string& prefix) const;
   /// What `write` needs in order to load a saved state. It throws if that is not valid.

@@ -2,6 +2,7 @@ file(GLOB data_sources CONFIGURE_DEPENDS data/*.cpp)
 add_library(halfstep_data ${data_sources})
 add_library(halfstep::data ALIAS halfstep_data)
 halfstep_configure(halfstep_data)
+target_compile_options(halfstep_data PRIVATE -fopenmp-simd)
 target_link_libraries(halfstep_data PUBLIC halfstep PRIVATE
   fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB PNG::PNG JPEG::JPEG CURL::libcurl halfstep::exif halfstep::sentencepiece)
 

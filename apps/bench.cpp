@@ -2,11 +2,12 @@
 #include <sys/resource.h>
 
 #include <algorithm>
-#include <chrono>
 #include <cmath>
 
 #include "halfstep/apps/commands.h"
+#include "halfstep/apps/precision.h"
 #include "halfstep/apps/setup.h"
+#include "halfstep/apps/stopwatch.h"
 #include "halfstep/core/check.h"
 
 namespace halfstep::app {
@@ -66,10 +67,12 @@ Output bench(const Flags& flags) {
   nn::Module& model = *workload.model;
   model.to(device);
   empty_cache();
-  const Precision precision(flags.precision, device, model);
   // A scale that starts low enough for no step to be skipped, since a skipped step does less work.
-  const amp::GradScaler scaler({.enabled = precision.name() == "fp16", .init_scale = 256});
-  const auto optimizer = make_optimizer(flags.optimizer, tame_rates(flags.optimizer.name), model, scaler);
+  PrecisionFlags chosen = flags.precision;
+  if (chosen.name == "fp16" || (chosen.name == "auto" && !device.is_native(bfloat16))) chosen.init_scale = 256;
+  const Precision precision(chosen, device, model);
+  const auto optimizer =
+      make_optimizer(flags.optimizer, tame_rates(flags.optimizer.name), model, precision.amp().scaler());
 
   std::vector<double> milliseconds;
   std::vector<std::int64_t> peaks;
@@ -77,36 +80,34 @@ Output bench(const Flags& flags) {
   for (std::int64_t step = 0; step < warmup + steps; ++step) {
     loss = {};
     reset_peak_memory(device);
-    const auto start = std::chrono::steady_clock::now();
-    const amp::Autocast autocast = precision.autocast();
-    loss = workload.loss();
-    optimizer->backward(loss);
-    optimizer->step();
+    const Stopwatch watch;
+    loss = optimizer->step(precision.amp(), workload.loss).loss;
     synchronize(device);
     if (step < warmup) continue;
-    milliseconds.push_back(std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now() - start).count());
+    milliseconds.push_back(1000 * watch.seconds());
     peaks.push_back(memory_stats(device).peak_bytes);
   }
 
-  const Json result = {{"workload", flags.workload},
-                       {"precision", precision.name()},
-                       {"optimizer", flags.optimizer.name},
-                       {"device", to_string(device)},
-                       {"batch", workload.batch},
-                       {"steps", steps},
-                       {"warmup", warmup},
-                       {"compile", false},
-                       {"nchw", false},
-                       {"keep_memory", true},
-                       {"recompute", flags.recompute},
-                       {"halfstep", HALFSTEP_VERSION},
-                       {"step_ms", std::round(median(milliseconds) * 100) / 100},
-                       {"peak_mib", peak_mib(device, std::ranges::max(peaks))},
-                       {"loss", loss.item()},
-                       {"skipped_steps", warmup + steps - optimizer->steps()},
-                       {"peak_live_bytes", std::ranges::max(peaks)},
-                       {"first_peak_live_bytes", peaks.front()},
-                       {"last_peak_live_bytes", peaks.back()}};
+  Json result = {{"workload", flags.workload},
+                 {"precision", precision.name()},
+                 {"optimizer", flags.optimizer.name},
+                 {"device", to_string(device)},
+                 {"batch", workload.batch},
+                 {"steps", steps},
+                 {"warmup", warmup},
+                 {"compile", false},
+                 {"nchw", false},
+                 {"keep_memory", true},
+                 {"recompute", flags.recompute},
+                 {"halfstep", HALFSTEP_VERSION},
+                 {"step_ms", std::round(median(milliseconds) * 100) / 100},
+                 {"peak_mib", peak_mib(device, std::ranges::max(peaks))},
+                 {"loss", loss.item()},
+                 {"skipped_steps", warmup + steps - optimizer->steps()},
+                 {"peak_live_bytes", std::ranges::max(peaks)},
+                 {"first_peak_live_bytes", peaks.front()},
+                 {"last_peak_live_bytes", peaks.back()}};
+  if (flags.precision.trace) result["trace"] = show_trace(precision.amp().trace(workload.loss));
   return {result, dump(result)};
 }
 

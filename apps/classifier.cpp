@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "halfstep/apps/downloads.h"
 #include "halfstep/apps/run_folder.h"
 #include "halfstep/core/check.h"
+#include "halfstep/core/json.h"
 #include "halfstep/core/safetensors.h"
 
 namespace halfstep::app {
@@ -20,29 +22,51 @@ std::vector<std::string> numbers_below(std::int64_t count) {
   return names;
 }
 
-void apply_config(Classifier& classifier, const Json& config, const std::string& file) {
-  try {
-    classifier.classes = config.at("classes").get<std::vector<std::string>>();
-    classifier.image_size = config.at("image_size").get<std::int64_t>();
-    classifier.normalisation = {config.at("mean"), config.at("std")};
-  } catch (const Json::exception& error) {
-    fail("{}: it is damaged: {}", file, error.what());
+/// timm's config.json has its preprocessing under `pretrained_cfg`, with the same keys as a run's but for the size.
+void apply_config(Classifier& classifier, const Json& config) {
+  const Json& own = config.contains("pretrained_cfg") ? config["pretrained_cfg"] : config;
+  classifier.image_size = own.contains("input_size") ? own["input_size"].at(1) : own.at("image_size");
+  classifier.normalisation = {own.at("mean"), own.at("std")};
+  classifier.crop = own.value("crop_pct", 1.0);
+  classifier.filter =
+      own.value("interpolation", "bilinear") == "bicubic" ? data::Filter::bicubic : data::Filter::bilinear;
+  classifier.promoted = config.value("promoted", std::vector<std::string>());
+  require(classifier.image_size > 0 && classifier.image_size <= 16384 &&
+              std::ranges::min(classifier.normalisation.std) > 0 && classifier.crop >= 0.25 && classifier.crop <= 1,
+          "its image size must be from 1 to 16384, its std above 0, and its crop_pct from 0.25 to 1");
+  for (const char* key : {"classes", "label_names"}) {
+    if (!config.contains(key)) continue;
+    config[key].get_to(classifier.classes);
+    classifier.has_names = true;
+    require(std::ssize(classifier.classes) == classifier.options.classes,
+            "it names {} classes, but the weights have {}", classifier.classes.size(), classifier.options.classes);
   }
-  classifier.has_names = true;
-  require(std::ssize(classifier.classes) == classifier.options.classes,
-          "{}: it names {} classes, but the weights have {}", file, classifier.classes.size(),
-          classifier.options.classes);
-  require(classifier.image_size > 0 && std::ranges::min(classifier.normalisation.std) > 0,
-          "{}: its image_size and std must be above 0", file);
+}
+
+/// A run's or timm's, or null.
+Json config_beside(const fs::path& weights) {
+  const fs::path file = weights.parent_path() / RunFolder::config_name;
+  if (weights.filename() != RunFolder::weights_name || !fs::exists(file)) return nullptr;
+  const Json config = detail::read_json(file);
+  return config.contains("pretrained_cfg") ? config : read_run_config(weights.parent_path());
+}
+
+fs::path find_weights(const std::string& weights) {
+  std::optional<data::HubModel> hub = hub_model_for(weights);
+  if (!hub) return fs::is_directory(weights) ? fs::path(weights) / RunFolder::weights_name : fs::path(weights);
+  require(hub->fetch(RunFolder::config_name) &&
+              detail::read_json(hub->folder() / RunFolder::config_name).value("architecture", Json()) == "resnet18",
+          "{}: the model is not a ResNet18 in timm's form, as timm/resnet18.a1_in1k is", weights);
+  require(hub->fetch(RunFolder::weights_name),
+          "{}: it has no model.safetensors. Convert its weights with safetensors.torch.save_file.", weights);
+  return hub->folder() / RunFolder::weights_name;
 }
 
 }  // namespace
 
 Classifier Classifier::load(const std::string& weights, bool recompute) {
-  require(fs::exists(weights),
-          "{}: there is no such file or folder. --weights takes a run's folder or a safetensors file.", weights);
-  const fs::path file = fs::is_directory(weights) ? fs::path(weights) / RunFolder::weights_name : fs::path(weights);
-  const Json config = file.filename() == RunFolder::weights_name ? read_run_config(file.parent_path()) : Json();
+  const fs::path file = find_weights(weights);
+  const Json config = config_beside(file);
   const StateDict state = halfstep::load(file);
   const auto has = [&](const char* name, std::int64_t rank) {
     return state.contains(name) && state.at(name).dim() == rank;
@@ -63,7 +87,11 @@ Classifier Classifier::load(const std::string& weights, bool recompute) {
   }
   classifier.classes = numbers_below(classifier.options.classes);
   classifier.has_names = false;
-  if (!config.is_null()) apply_config(classifier, config, (file.parent_path() / RunFolder::config_name).string());
+  try {
+    if (!config.is_null()) apply_config(classifier, config);
+  } catch (const std::exception& error) {
+    fail("{}: it is damaged: {}", (file.parent_path() / RunFolder::config_name).string(), error.what());
+  }
   return classifier;
 }
 
@@ -106,8 +134,14 @@ std::vector<std::int64_t> Classifier::labels_of(const data::ImageSource& source)
 }
 
 Json Classifier::config() const {
-  return {{"model", "resnet18"},        {"small_stem", options.small_stem}, {"image_size", image_size.value_or(0)},
-          {"mean", normalisation.mean}, {"std", normalisation.std},         {"classes", classes}};
+  return {{"model", "resnet18"},
+          {"small_stem", options.small_stem},
+          {"image_size", image_size.value_or(0)},
+          {"crop_pct", crop},
+          {"interpolation", filter == data::Filter::bicubic ? "bicubic" : "bilinear"},
+          {"mean", normalisation.mean},
+          {"std", normalisation.std},
+          {"classes", classes}};
 }
 
 std::vector<std::string> classes_of(const data::ImageSource& source) {

@@ -13,7 +13,7 @@ namespace halfstep::app {
 
 /// A ResNet18 with what it takes to use it: its classes, and how its images are prepared.
 struct Classifier {
-  /// From a run's folder or a safetensors file with torchvision's names.
+  /// From a folder, a safetensors file or a Hugging Face model id. The tensors have torchvision's names.
   static Classifier load(const std::string& weights, bool recompute);
 
   /// From random weights.
@@ -25,6 +25,7 @@ struct Classifier {
   /// The source's labels as this model numbers them. Folders are matched to classes by name.
   std::vector<std::int64_t> labels_of(const data::ImageSource& source) const;
 
+  data::Framing framing(std::int64_t side) const { return {side, crop, filter}; }
   Json config() const;
 
   nn::ResNet18Options options;
@@ -34,7 +35,10 @@ struct Classifier {
   bool has_names = true;
   /// A bare weights file does not say.
   std::optional<std::int64_t> image_size = {};
+  double crop = 1;
+  data::Filter filter = data::Filter::bilinear;
   data::Normalisation normalisation = {};
+  std::vector<std::string> promoted = {};
 };
 
 /// The source's class names, which are numbers if it has no others.

@@ -24,6 +24,11 @@ Output t5_generate(const Flags& flags);
 Output bench(const Flags& flags);
 Output info(const Flags& flags);
 
+template <class T>
+Json if_given(const std::optional<T>& value) {
+  return value ? Json(*value) : Json();
+}
+
 /// On one line unless `indent` is given. Bytes of a file's name that are not UTF-8 become U+FFFD.
 inline std::string dump(const Json& value, int indent = -1) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);

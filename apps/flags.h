@@ -17,6 +17,10 @@ class UsageError : public Error {
   using Error::Error;
 };
 
+inline void refuse_if(bool wrong, const std::string& message) {
+  if (wrong) throw UsageError(message);
+}
+
 struct OptimizerFlags {
   std::string name = "sgd";
   std::optional<double> lr = {};
@@ -40,13 +44,18 @@ struct OptimizerFlags {
 
 struct PrecisionFlags {
   std::string name = "auto";
+  std::optional<std::string> opt_level = {};
   std::vector<std::string> keep_fp32 = {};
+  std::string on_overflow = "promote";
+  bool trace = false;
   std::optional<std::string> loss_scale = {};
   std::optional<double> init_scale = {};
   std::optional<std::int64_t> growth_interval = {};
 };
 
 struct Flags {
+  /// For a shell: what would repeat this run, in another folder.
+  std::string command;
   std::string device = "auto";
   std::optional<int> threads;
   bool json = false;
@@ -58,6 +67,7 @@ struct Flags {
   std::string valid;
   std::string weights = "none";
   std::string out;
+  bool resume = false;
   std::vector<std::string> files;
   std::string workload;
 
@@ -69,6 +79,7 @@ struct Flags {
   std::optional<std::int64_t> warmup;
   std::optional<std::int64_t> eval_every;
   std::optional<std::int64_t> save_every;
+  std::optional<std::int64_t> patience;
   bool no_shuffle = false;
   double label_smoothing = 0;
   std::vector<std::string> freeze;

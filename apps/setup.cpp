@@ -11,37 +11,13 @@
 namespace halfstep::app {
 namespace {
 
-void refuse_if(bool wrong, const std::string& message) {
-  if (wrong) throw UsageError(message);
-}
-
 void require_match(const char* flag, const std::string& glob, const std::vector<std::string>& names) {
-  refuse_if(std::ranges::none_of(names, [&](const std::string& name) { return detail::glob_covers(glob, name); }),
-            fmt::format("{} '{}' matches nothing. The names run from '{}' to '{}'.", flag, glob, names.front(),
-                        names.back()));
+  if (std::ranges::any_of(names, [&](const std::string& name) { return detail::glob_covers(glob, name); })) return;
+  throw UsageError(fmt::format("{}: '{}' matches no parameter. {}", flag, glob, detail::nearest_names(glob, names)));
 }
 
-DType choose_dtype(const std::string& name, Device device) {
-  if (name == "auto") return device.is_native(bfloat16) ? bfloat16 : float16;
-  return name == "fp32" ? float32 : (name == "fp16" ? float16 : bfloat16);
-}
-
-amp::GradScaler make_scaler(const PrecisionFlags& flags, DType dtype) {
-  const bool tuned = flags.init_scale || flags.growth_interval;
-  const std::string mode = flags.loss_scale.value_or(dtype == float16 || tuned ? "dynamic" : "none");
-  refuse_if(tuned && mode != "dynamic",
-            "--init-scale and --growth-interval are for a dynamic scale, not --loss-scale " + mode);
-  if (mode == "none") return amp::GradScaler({.enabled = false});
-  if (mode != "dynamic") {
-    const double fixed = std::stod(mode);
-    return amp::GradScaler({.init_scale = fixed, .min_scale = fixed, .max_scale = fixed});
-  }
-  amp::GradScalerOptions options;
-  options.init_scale = flags.init_scale.value_or(options.init_scale);
-  options.growth_interval = flags.growth_interval.value_or(options.growth_interval);
-  options.min_scale = std::min(options.min_scale, options.init_scale);
-  options.max_scale = std::max(options.max_scale, options.init_scale);
-  return amp::GradScaler(options);
+std::int64_t warmup_of(const Flags& flags, std::int64_t steps) {
+  return flags.warmup.value_or(std::min<std::int64_t>(steps / 10, 500));
 }
 
 void check_belonging(const OptimizerFlags& flags) {
@@ -66,7 +42,9 @@ Options adam_options(const OptimizerFlags& flags, double lr, double weight_decay
   return options;
 }
 
-std::unique_ptr<optim::Optimizer> construct(const OptimizerFlags& flags, const OptimizerDefaults& defaults, const std::vector<Tensor>& parameters, double weight_decay, const amp::GradScaler& scaler) {
+std::unique_ptr<optim::Optimizer> construct(const OptimizerFlags& flags, const OptimizerDefaults& defaults,
+                                            const std::vector<Tensor>& parameters, double weight_decay,
+                                            const amp::GradScaler& scaler) {
   const double lr = flags.lr.value_or(defaults.lr);
   if (flags.name == "sgd") {
     const optim::SGDOptions options{
@@ -102,20 +80,6 @@ Device choose_device(const std::string& name) {
   return Device::cuda(index);
 }
 
-Precision::Precision(const PrecisionFlags& flags, Device device, const nn::Module& model)
-    : dtype_(choose_dtype(flags.name, device)), scaler_(make_scaler(flags, dtype_)), description_(name()) {
-  for (const std::string& glob : flags.keep_fp32) {
-    require_match("--keep-fp32", glob, model.module_names());
-    policy_.keep_fp32(glob);
-  }
-  if (flags.name == "auto") {
-    description_ += dtype_ == bfloat16 ? ", which the device has" : ", as the device has no bf16";
-  }
-  if (!device.is_native(dtype_)) description_ += " (computed through fp32 here: it saves memory, not time)";
-}
-
-std::string Precision::name() const { return dtype_ == float32 ? "fp32" : (dtype_ == float16 ? "fp16" : "bf16"); }
-
 std::unique_ptr<optim::Optimizer> make_optimizer(const OptimizerFlags& flags, const OptimizerDefaults& defaults,
                                                  const nn::Module& model, const amp::GradScaler& scaler) {
   check_belonging(flags);
@@ -140,11 +104,47 @@ std::unique_ptr<optim::Optimizer> make_optimizer(const OptimizerFlags& flags, co
 }
 
 optim::Schedule make_schedule(const Flags& flags, std::int64_t steps) {
-  const std::int64_t warmup = flags.warmup.value_or(std::min<std::int64_t>(steps / 10, 500));
+  const std::int64_t warmup = warmup_of(flags, steps);
   if (flags.schedule == "linear") return optim::linear_schedule(steps, warmup);
   if (flags.schedule == "cosine") return optim::cosine_schedule(steps, warmup);
   if (flags.schedule == "step") return optim::step_schedule((steps + 2) / 3, 0.1, warmup);
   return optim::constant_schedule(warmup);
+}
+
+Json training_settings(const Flags& flags, const OptimizerDefaults& defaults, std::int64_t batch, std::int64_t steps) {
+  const OptimizerFlags& o = flags.optimizer;
+  const PrecisionFlags& p = flags.precision;
+  return {{"--weights", (std::filesystem::path(flags.weights) / "").lexically_normal().parent_path().string()},
+          {"--batch", batch},
+          {"--accumulate", flags.accumulate},
+          // A constant rate does not depend on the run's length, so such a run may be lengthened.
+          {"the number of steps (--steps, --epochs)", flags.schedule == "constant" ? Json() : Json(steps)},
+          {"--schedule", flags.schedule},
+          {"--warmup", warmup_of(flags, steps)},
+          {"--seed", flags.seed},
+          {"--no-shuffle", flags.no_shuffle},
+          {"--label-smoothing", flags.label_smoothing},
+          {"--freeze", flags.freeze},
+          {"--optimizer", o.name},
+          {"--lr", o.lr.value_or(defaults.lr)},
+          {"--weight-decay", o.weight_decay.value_or(defaults.weight_decay)},
+          {"--no-decay", o.no_decay},
+          {"--clip", o.clip},
+          {"--momentum", if_given(o.momentum)},
+          {"--dampening", if_given(o.dampening)},
+          {"--nesterov", o.nesterov},
+          {"--beta1", if_given(o.beta1)},
+          {"--beta2", if_given(o.beta2)},
+          {"--eps", if_given(o.eps)},
+          {"--hessian-power", if_given(o.hessian_power)},
+          {"--block-size", if_given(o.block_size)},
+          {"--probes", if_given(o.probes)},
+          {"--update-every", if_given(o.update_every)},
+          {"--opt-level", if_given(p.opt_level)},
+          {"--keep-fp32", p.keep_fp32},
+          {"--loss-scale", if_given(p.loss_scale)},
+          {"--init-scale", if_given(p.init_scale)},
+          {"--growth-interval", if_given(p.growth_interval)}};
 }
 
 }  // namespace halfstep::app

@@ -6,6 +6,8 @@
 
 #include "halfstep/apps/data/bleu.h"
 #include "halfstep/apps/data/text_file.h"
+#include "halfstep/apps/interrupt.h"
+#include "halfstep/apps/precision.h"
 #include "halfstep/apps/terminal.h"
 #include "halfstep/apps/training.h"
 #include "halfstep/apps/translator.h"
@@ -18,13 +20,14 @@ constexpr std::int64_t inference_batch = 64;
 constexpr std::int64_t pairs_shown = 5;
 
 /// Beams count as rows, and --batch as sentences.
-std::vector<std::string> translate_all(const Translator& translator, const data::TokenRows& sources, const Order& chosen,
-                                       const Flags& flags) {
+std::vector<std::string> translate_all(const Translator& translator, const data::TokenRows& sources,
+                                       const Order& chosen, const Flags& flags, const amp::MixedPrecision& amp) {
   std::vector<std::string> outputs(sources.size());
   std::size_t done = 0;
   const Order order = by_length(chosen, [&](std::int64_t i) { return sources.length(i); });
   for_each_batch(order, flags.batch.value_or(inference_batch), [&](Examples batch) {
-    std::vector<std::string> texts = translator.translate(sources, batch, flags.beams);
+    check_interrupt();
+    std::vector<std::string> texts = translator.translate(sources, batch, flags.beams, amp);
     for (std::size_t i = 0; i < batch.size(); ++i) outputs[batch[i]] = std::move(texts[i]);
     done += batch.size();
     if (done < order.size()) show_progress(fmt::format("generated {} of {}", done, order.size()));
@@ -37,23 +40,40 @@ struct ScoredPairs {
   ScoredPairs(std::vector<data::Pair> pairs, const Translator& translator)
       : texts(std::move(pairs)), tokens(translator.encode(texts)) {}
 
-  Json score(const Translator& translator, const Flags& flags) const {
+  /// Of the first few.
+  Json samples(const std::vector<std::string>& outputs) const {
+    Json list = Json::array();
+    for (std::int64_t i = 0; i < std::min(pairs_shown, std::ssize(texts)); ++i) {
+      list.push_back({{"source", texts[i].source}, {"target", texts[i].target}, {"output", outputs[i]}});
+    }
+    return list;
+  }
+
+  Validation score(const Translator& translator, const Flags& flags, const amp::MixedPrecision& amp) const {
     const Order all = plain_order(std::ssize(texts));
     double loss = 0;
     double terms = 0;
-    for_each_batch(by_length(all, [&](std::int64_t i) { return tokens.length(i); }), flags.batch.value_or(inference_batch),
-                   [&](Examples batch) { loss += translator.loss(tokens, batch, {.reduction = Reduction::sum}).item(); });
-    const std::vector<std::string> outputs = translate_all(translator, tokens.sources, all, flags);
+    for_each_batch(by_length(all, [&](std::int64_t i) { return tokens.length(i); }),
+                   flags.batch.value_or(inference_batch), [&](Examples examples) {
+                     check_interrupt();
+                     const Batch batch = translator.batch(tokens, examples).on(translator.device());
+                     const Tensor losses = amp.run([&] {
+                       return translator.model->loss(batch.inputs, batch.targets, {.reduction = Reduction::none});
+                     });
+                     loss += sum(cast(losses, float64)).item();
+                   });
+    const std::vector<std::string> outputs = translate_all(translator, tokens.sources, all, flags, amp);
     std::vector<std::string> references;
     double exact = 0;
     for (const std::int64_t i : all) {
       terms += static_cast<double>(tokens.targets.length(i));
       exact += data::trimmed(outputs[i]) == references.emplace_back(texts[i].target) ? 1 : 0;
     }
-    return {{"loss", loss / terms},
-            {"bleu", data::bleu(outputs, references)},
-            {"exact_match", exact / static_cast<double>(all.size())},
-            {"examples", all.size()}};
+    return {{{"loss", loss / terms},
+             {"bleu", data::bleu(outputs, references)},
+             {"exact_match", exact / static_cast<double>(all.size())},
+             {"examples", all.size()}},
+            {{"samples", samples(outputs)}}};
   }
 
   std::vector<data::Pair> texts;
@@ -91,18 +111,19 @@ struct TextData {
   std::vector<data::Pair> validation;
 };
 
-Translator translator_to_train(const Flags& flags, const std::vector<data::Pair>& pairs) {
-  if (flags.weights == "none") return Translator::create(flags, pairs);
-  Translator translator = Translator::load(flags);
-  if (uses_sample(flags) && !flags.prefix) translator.prefix = "translate English to German: ";
-  return translator;
+std::string prefix_for_data(const Flags& flags) { return uses_sample(flags) ? "translate English to German: " : ""; }
+
+std::string describe_pairs(const std::vector<data::Pair>& pairs) {
+  return fmt::format("{} pairs with checksum {:08x}", pairs.size(), data::digest_of(pairs));
 }
 
 class TextTask final : public Task {
  public:
-  TextTask(const Flags& flags, Device device, TextData data)
+  TextTask(const Flags& flags, const std::string& weights, Device device, TextData data)
       : flags_(flags),
-        translator_(translator_to_train(flags, data.train)),
+        translator_(weights == "none" ? Translator::create(flags, data.train)
+                                      : Translator::load(flags, weights, prefix_for_data(flags))),
+        description_(describe_pairs(data.train)),
         train_(translator_.encode(data.train)),
         validation_(std::move(data.validation), translator_) {
     translator_.report(data::TokenLosses(train_.sources.losses()) += validation_.tokens.sources.losses(),
@@ -113,12 +134,14 @@ class TextTask final : public Task {
   nn::Module& model() override { return *translator_.model; }
   std::int64_t training_examples() const override { return train_.sources.size(); }
   std::int64_t length_of(std::int64_t example) const override { return train_.length(example); }
-  Json validate() override { return validation_.score(translator_, flags_); }
+  std::vector<std::string> promoted() const override { return translator_.promoted; }
+  Batch load(Examples examples, std::int64_t /*epoch*/) const override { return translator_.batch(train_, examples); }
+  Validation validate(const amp::MixedPrecision& amp) override { return validation_.score(translator_, flags_, amp); }
   Json config() const override { return translator_.config(); }
   void save_beside_weights(const std::filesystem::path& folder) const override { translator_.tokenizer.save(folder); }
 
-  Tensor loss(Examples examples) override {
-    return translator_.loss(train_, examples, {.label_smoothing = flags_.label_smoothing});
+  Tensor loss(const Batch& batch) override {
+    return translator_.model->loss(batch.inputs, batch.targets, {.label_smoothing = flags_.label_smoothing});
   }
 
   std::int64_t count_terms(Examples examples) const override {
@@ -127,20 +150,25 @@ class TextTask final : public Task {
     return tokens;
   }
 
-  Json samples() override {
+  Json samples(const amp::MixedPrecision& amp) override {
     const Order first = plain_order(std::min(pairs_shown, std::ssize(validation_.texts)));
-    const std::vector<std::string> outputs = translator_.translate(validation_.tokens.sources, first, flags_.beams);
-    Json samples = Json::array();
-    for (const std::int64_t i : first) {
-      const data::Pair& pair = validation_.texts[i];
-      samples.push_back({{"source", pair.source}, {"target", pair.target}, {"output", outputs[i]}});
-    }
-    return samples;
+    return validation_.samples(translator_.translate(validation_.tokens.sources, first, flags_.beams, amp));
+  }
+
+  Json settings() const override {
+    return {{"the training data (--data)", description_},
+            {"the validation data (--valid)", describe_pairs(validation_.texts)},
+            {"--prefix", translator_.prefix},
+            {"--max-length", translator_.max_length},
+            {"--max-target-length", translator_.max_target_length},
+            {"--size", if_given(flags_.size)},
+            {"--dropout", if_given(flags_.dropout)}};
   }
 
  private:
   const Flags& flags_;
   Translator translator_;
+  std::string description_;
   TokenPairs train_;
   ScoredPairs validation_;
 };
@@ -148,17 +176,17 @@ class TextTask final : public Task {
 TrainingDefaults t5_defaults(const Flags& flags) {
   const bool from_nothing = flags.weights == "none";
   const bool is_tiny = flags.size == "tiny";
-  TrainingDefaults defaults{"t5", "pairs", from_nothing ? 64 : 16, from_nothing ? 10 : 3, {}};
-  if (uses_sample(flags)) defaults.steps = is_tiny ? 900 : 150;
+  TrainingDefaults defaults{"t5", "pairs", from_nothing ? 32 : 16, from_nothing ? 10 : 3, {}};
+  if (uses_sample(flags)) defaults.steps = is_tiny ? 1500 : 150;
   if (flags.optimizer.name == "sgd") defaults.optimizer = {from_nothing ? 0.1 : 0.01, 0};
-  if (flags.optimizer.name == "adamw") defaults.optimizer = {is_tiny ? 3e-3 : 5e-4, 0.01};
+  if (flags.optimizer.name == "adamw") defaults.optimizer = {is_tiny ? 1e-3 : 5e-4, 0.01};
   if (flags.optimizer.name == "adahessian") defaults.optimizer = {from_nothing ? 0.047 : 0.005, 0, 32};
   return defaults;
 }
 
-Translator trained_translator(const Flags& flags, Device device) {
-  if (flags.weights == "none") throw UsageError("--weights must be a trained model here, not none");
-  Translator translator = Translator::load(flags);
+Translator trained_translator(const Flags& flags, Device device, const std::string& prefix) {
+  refuse_if(flags.weights == "none", "--weights must be a trained model here, not none");
+  Translator translator = Translator::load(flags, flags.weights, prefix);
   translator.model->to(device);
   translator.model->eval();
   return translator;
@@ -181,40 +209,47 @@ std::vector<std::string> texts_to_answer(const Flags& flags) {
 }  // namespace
 
 Output t5_train(const Flags& flags) {
-  if (flags.size && flags.weights != "none") {
-    throw UsageError("--size shapes a model with no weights, so it needs --weights none");
-  }
+  refuse_if(flags.size && flags.weights != "none", "--size shapes a model with no weights, so it needs --weights none");
   const Device device = choose_device(flags.device);
+  RunFolder folder(flags, "t5");
   manual_seed(flags.seed);
-  TextTask task(flags, device, TextData(flags));
-  return train(task, device, flags, t5_defaults(flags));
+  TextTask task(flags, weights_to_load(flags, folder), device, TextData(flags));
+  return train(task, device, folder, flags, t5_defaults(flags));
 }
 
 Output t5_eval(const Flags& flags) {
   const Device device = choose_device(flags.device);
   std::vector<data::Pair> pairs = scored_part(open_texts(flags.data, flags));
-  const Translator translator = trained_translator(flags, device);
+  const Translator translator = trained_translator(flags, device, prefix_for_data(flags));
+  const Precision precision(flags.precision, device, *translator.model, translator.promoted);
   const ScoredPairs scored(std::move(pairs), translator);
   translator.report(scored.tokens.sources.losses(), scored.tokens.targets.losses());
-  const amp::Autocast autocast = Precision(flags.precision, device, *translator.model).autocast();
   const NoGrad no_grad;
-  const Json result = scored.score(translator, flags);
-  return {result, describe_score(result)};
+  const Json result = scored.score(translator, flags, precision.amp()).score;
+  Output output{result, describe_score(result)};
+  if (flags.precision.trace) {
+    const Order first = plain_order(std::min(std::ssize(scored.texts), flags.batch.value_or(inference_batch)));
+    const Batch batch = translator.batch(scored.tokens, first).on(device);
+    output.json["trace"] =
+        show_trace(precision.amp().trace([&] { return translator.model->loss(batch.inputs, batch.targets); }));
+  }
+  return output;
 }
 
 Output t5_generate(const Flags& flags) {
   const Device device = choose_device(flags.device);
-  const Translator translator = trained_translator(flags, device);
+  const Translator translator = trained_translator(flags, device, "");
+  const Precision precision(flags.precision, device, *translator.model, translator.promoted);
   const std::vector<std::string> texts = texts_to_answer(flags);
-  const data::TokenRows sources = translator.encode_sources(std::ssize(texts), [&](std::int64_t i) { return texts[i]; });
+  const data::TokenRows sources =
+      translator.encode_sources(std::ssize(texts), [&](std::int64_t i) { return texts[i]; });
   translator.report(sources.losses(), {});
   // An empty line gets an empty answer, so that the lines still correspond.
   Order chosen = plain_order(sources.size());
   std::erase_if(chosen, [&](std::int64_t i) { return data::trimmed(texts[i]).empty(); });
 
-  const amp::Autocast autocast = Precision(flags.precision, device, *translator.model).autocast();
   const NoGrad no_grad;
-  const std::vector<std::string> answers = translate_all(translator, sources, chosen, flags);
+  const std::vector<std::string> answers = translate_all(translator, sources, chosen, flags, precision.amp());
   Output output{answers, ""};
   for (const std::string& answer : answers) output.text += printable(answer) + '\n';
   if (!answers.empty()) output.text.pop_back();

@@ -1,168 +1,294 @@
 #include "halfstep/apps/training.h"
 
-#include <chrono>
+#include <cmath>
 
-#include "halfstep/apps/run_folder.h"
+#include "halfstep/apps/checkpoint.h"
+#include "halfstep/apps/feed.h"
+#include "halfstep/apps/interrupt.h"
+#include "halfstep/apps/precision.h"
+#include "halfstep/apps/report.h"
+#include "halfstep/apps/stopwatch.h"
 #include "halfstep/apps/terminal.h"
 #include "halfstep/core/check.h"
 
 namespace halfstep::app {
 namespace {
 
-using Clock = std::chrono::steady_clock;
-
-double seconds_since(Clock::time_point start) { return std::chrono::duration<double>(Clock::now() - start).count(); }
-
 class Trainer {
  public:
-  Trainer(Task& task, Device device, const Flags& flags, const TrainingDefaults& defaults)
+  Trainer(Task& task, Device device, RunFolder& folder, const Flags& flags, const TrainingDefaults& defaults)
       : task_(task),
+        device_(device),
+        folder_(folder),
         flags_(flags),
-        unit_(defaults.unit),
+        defaults_(defaults),
         batch_(flags.batch.value_or(defaults.batch)),
-        window_(batch_ * flags.accumulate),
-        epoch_steps_((task.training_examples() + window_ - 1) / window_),
-        steps_(flags.steps.value_or(flags.epochs ? *flags.epochs * epoch_steps_ : defaults.steps.value_or(defaults.epochs * epoch_steps_))),
-        precision_(flags.precision, device, task.model()),
-        optimizer_(make_optimizer(flags.optimizer, defaults.optimizer, task.model(), precision_.scaler())),
-        folder_(flags.out, defaults.model_name) {
+        feed_(task, {batch_, flags.accumulate, flags.no_shuffle ? std::nullopt : std::optional(flags.seed)}),
+        steps_(flags.steps.value_or(flags.epochs ? *flags.epochs * feed_.epoch_steps()
+                                                 : defaults.steps.value_or(defaults.epochs * feed_.epoch_steps()))),
+        eval_every_(flags.eval_every.value_or(feed_.epoch_steps())),
+        precision_(flags.precision, device, task.model(), task.promoted()),
+        optimizer_(make_optimizer(flags.optimizer, defaults.optimizer, task.model(), precision_.amp().scaler())),
+        settings_(task.settings()),
+        report_{defaults.model_name, flags.command,
+                fmt::format("{} on {} in {}", flags.optimizer.name, device, precision_.name()), steps_} {
     optimizer_->set_schedule(make_schedule(flags, steps_));
-    say(fmt::format("Training {} on {} in {}.\n{} steps of {} over {} {}, into {}", defaults.model_name, device,
-                    precision_.description(), steps_, flags.optimizer.name, task.training_examples(), unit_,
-                    folder_.path().string()));
+    settings_.update(training_settings(flags, defaults.optimizer, batch_, steps_));
+    settings_["--precision"] = precision_.name();
   }
 
   Output run() {
-    const std::int64_t eval_every = flags_.eval_every.value_or(epoch_steps_);
-    Json score;
-    show_samples("Before training");
-    task_.save_beside_weights(folder_.path());
-    for (std::int64_t step = 1; step <= steps_; ++step) {
-      take_step(step, examples_of(step - 1));
-      const auto is_due = [&](std::int64_t period) { return step % period == 0 || step == steps_; };
-      if (is_due(flags_.save_every.value_or(eval_every))) folder_.save(task_.model(), task_.config());
-      if (is_due(eval_every)) score = validate(step);
+    begin();
+    try {
+      while (!is_finished()) {
+        check_interrupt();
+        if (!is_validation_due()) take_step();
+        if (is_validation_due()) validate();
+        const bool is_due = progress_.step % flags_.save_every.value_or(eval_every_) == 0;
+        if (is_due || is_finished() || progress_.best_step == progress_.step) save();
+        if (since_report_.seconds() > 10) write_report("running");
+      }
+    } catch (const Interrupted&) {
+      save("stopped");
+      fail("stopped after step {} of {}, and saved. To go on, run the same command with --resume --out {}",
+           progress_.step, steps_, folder_.path().string());
+    } catch (const NotFinite& error) {
+      if (progress_.step > 0) write_report(std::string("failed: ") + error.what());
+      fail("step {}: {}", progress_.step + (is_validation_due() ? 0 : 1), error.what());
     }
-    show_samples("After training");
-    const std::string text =
-        fmt::format("{}\n{} steps ({} skipped) in {}. The model is in {}", describe_score(score), steps_, skipped_,
-                    clock_time(seconds_since(start_)), printable(folder_.path().string()));
-    score.update({{"steps", steps_},
-                  {"skipped_steps", skipped_},
-                  {"loss_scale", precision_.scaler().loss_scale()},
-                  {"promoted", Json::array()},
-                  {"precision", precision_.name()},
-                  {"out", folder_.path().string()}});
-    return {score, text};
+    show_samples("After training", progress_.validation.details.value("samples", Json::array()));
+    return result();
   }
 
  private:
-  /// Those of the step that follows `done` others.
-  Examples examples_of(std::int64_t done) {
-    if (done % epoch_steps_ == 0) {
-      const std::int64_t count = task_.training_examples();
-      order_ = flags_.no_shuffle ? plain_order(count)
-                                 : epoch_order(count, flags_.seed, done / epoch_steps_, window_,
-                                               [&](std::int64_t example) { return task_.length_of(example); });
+  bool ran_out_of_patience() const { return flags_.patience && progress_.stale >= *flags_.patience; }
+  bool is_validation_due() const {
+    return progress_.validated_step < progress_.step && (progress_.step % eval_every_ == 0 || progress_.step >= steps_);
+  }
+  bool is_finished() const {
+    return (progress_.step >= steps_ || ran_out_of_patience()) && progress_.validated_step == progress_.step;
+  }
+  Checkpointed objects() { return {task_.model(), *optimizer_, precision_.amp()}; }
+
+  void begin() {
+    if (folder_.has_checkpoint())
+      progress_ = load_checkpoint(folder_.path() / RunFolder::state_name, objects(), settings_);
+    folder_.rewind(progress_.metrics_bytes, [&](const Json& record) { report_.add(record); });
+    say(fmt::format("Training {} on {} in {}.\n{} steps of {} over {} {}, into {}", defaults_.model_name, device_,
+                    precision_.description(), steps_, flags_.optimizer.name, task_.training_examples(), defaults_.unit,
+                    folder_.path().string()));
+    if (folder_.has_checkpoint()) {
+      say(is_finished() ? "The run has already finished." : fmt::format("Resuming after step {}.", progress_.step));
+      export_weights();  // The run may have been killed between its checkpoint and these.
+      empty_cache();
+    } else {
+      show_samples("Before training", task_.samples(precision_.amp()));
     }
-    const std::int64_t first = done % epoch_steps_ * window_;
-    return Examples(order_).subspan(first, std::min(window_, std::ssize(order_) - first));
+    catch_interrupts();
   }
 
-  void take_step(std::int64_t step, Examples examples) {
-    const Clock::time_point begun = Clock::now();
+  void take_step() {
+    const Stopwatch watch;
+    const std::int64_t done = progress_.step;
     const double lr = optimizer_->lr();
-    const auto terms = static_cast<double>(task_.count_terms(examples));
-    Tensor mean_loss;
-    for_each_batch(examples, batch_, [&](Examples batch) {
-      const amp::Autocast autocast = precision_.autocast();
-      const double weight = static_cast<double>(task_.count_terms(batch)) / terms;
-      const Tensor loss = task_.loss(batch);
-      optimizer_->backward(loss, {.weight = weight, .last = batch.end() == examples.end()});
-      mean_loss = mean_loss.defined() ? mean_loss + weight * detach(loss) : weight * detach(loss);
-    });
-    const optim::StepResult result = optimizer_->step();
-
-    skipped_ += result.applied() ? 0 : 1;
-    Json record = {{"step", step},
-                   {"loss", mean_loss.item()},
+    const optim::MendedStep result = step_and_trace(
+        [&](std::size_t i) { return task_.loss(feed_.batch(done, static_cast<std::int64_t>(i)).on(device_)); });
+    progress_.skipped += result.applied() ? 0 : 1;
+    Json record = {{"step", ++progress_.step},
+                   {"loss", result.loss.item()},
                    {"lr", lr},
                    {"grad_norm", result.grad_norm()},
-                   {"loss_scale", precision_.scaler().loss_scale()},
+                   {"loss_scale", precision_.amp().scaler().loss_scale()},
                    {"applied", result.applied()}};
     if (const auto* second_order = dynamic_cast<const optim::AdaHessian*>(optimizer_.get())) {
       record["hessian_trace"] = second_order->hessian_trace();
       record["probe_scale"] = second_order->probe_scaler().loss_scale();
     }
-    folder_.log(record);
-    busy_seconds_ += seconds_since(begun);
-    seen_ += static_cast<double>(examples.size());
-    report(step, record);
+    log(record);
+    busy_seconds_ += watch.seconds();
+    seen_ += static_cast<double>(feed_.examples(done).size());
+    ++steps_taken_;
+    show_step(record);
   }
 
-  void report(std::int64_t step, const Json& record) const {
-    const double left = busy_seconds_ / static_cast<double>(step) * static_cast<double>(steps_ - step);
-    show_progress(fmt::format(
-        "step {}/{}  loss {:.3f}  scale {:g}  skipped {}  {:.0f} {}/s  {} left{}", step, steps_,
-        record["loss"].get<double>(), record["loss_scale"].get<double>(), skipped_, seen_ / busy_seconds_, unit_,
-        clock_time(left),
-        record.contains("hessian_trace") ? fmt::format("  trace {:.3g}", record["hessian_trace"].get<double>()) : ""));
-  }
-
-  void show_samples(const char* heading) {
-    const amp::Autocast autocast = precision_.autocast();
-    const Json samples = task_.samples();
-    if (!samples.empty()) say(fmt::format("{}:", heading));
-    for (const Json& sample : samples) {
-      const auto text = [&](const char* key) { return printable(sample[key]); };
-      say(fmt::format("  {:.200}\n    gives  {:.200}\n    wanted {:.200}", text("source"), text("output"), text("target")));
+  /// The trace follows the step, so that it shows what the step promoted or, if it failed, where.
+  optim::MendedStep step_and_trace(const std::function<Tensor(std::size_t)>& loss_of) {
+    const auto trace = [&] {
+      if (flags_.precision.trace && trace_.is_null()) trace_ = show_trace(trace_of(progress_.step, batch_));
+    };
+    try {
+      optim::MendedStep result = optimizer_->step(precision_.amp(), feed_.weights(progress_.step), loss_of);
+      trace();
+      return result;
+    } catch (const NotFinite&) {
+      trace();
+      throw;
     }
   }
 
-  Json validate(std::int64_t step) {
+  /// Of a step's first examples, with the weight that they have in it.
+  amp::Trace trace_of(std::int64_t step, std::int64_t most_examples) {
+    const Examples all = feed_.examples(step);
+    const Examples some = all.first(std::min(std::ssize(all), most_examples));
+    const double weight = static_cast<double>(task_.count_terms(some)) / static_cast<double>(task_.count_terms(all));
+    const Batch batch = task_.load(some, step / feed_.epoch_steps()).on(device_);
+    feed_.wait();
+    amp::Trace trace = precision_.amp().trace(
+        [&] { return weight == 1 ? task_.loss(batch) : weight * cast(task_.loss(batch), float32); });
+    empty_cache(device_);  // No step needs the sizes of its FP32 pass.
+    return trace;
+  }
+
+  void validate() {
     const NoGrad no_grad;
-    const amp::Autocast autocast = precision_.autocast();
     task_.model().eval();
-    Json score = task_.validate();
+    progress_.validation = task_.validate(precision_.amp());
     task_.model().train();
-    folder_.log({{"step", step}, {"validation", score}});
-    say(fmt::format("step {}/{}  validation {}", step, steps_, describe_score(score)));
-    return score;
+    progress_.validated_step = progress_.step;
+    const Json& score = progress_.validation.score;
+    log({{"step", progress_.step}, {"validation", score}});
+    say(fmt::format("step {}/{}  validation {}", progress_.step, steps_, describe_score(score)));
+
+    const double loss = score["loss"];
+    ++progress_.stale;
+    if (!std::isfinite(loss) || (progress_.best_step > 0 && loss >= progress_.best_loss)) return;
+    progress_.best_step = progress_.step;
+    progress_.best_loss = loss;
+    progress_.stale = 0;
+  }
+
+  void log(const Json& record) {
+    folder_.log(record);
+    report_.add(record);
+  }
+
+  // The report comes first, since nothing rewrites a finished run's, and the weights last, since a resume rewrites
+  // them.
+  void save(const std::string& status = "running") {
+    task_.model().train();
+    write_report(is_finished() ? "finished" : status);
+    progress_.metrics_bytes = folder_.metrics_bytes();
+    save_checkpoint(folder_.path() / RunFolder::state_name, objects(), settings_, progress_);
+    export_weights();
+    empty_cache();
+  }
+
+  void export_weights() {
+    Json config = task_.config();
+    config.update({{"promoted", precision_.kept()}, {RunFolder::version_key, RunFolder::format_version}});
+    const StateDict weights = task_.model().state_dict();
+    const auto export_to = [&](const std::filesystem::path& folder) {
+      detail::make_folder(folder);
+      task_.save_beside_weights(folder);
+      detail::write_file(folder / RunFolder::config_name, dump(config, 2) + '\n');
+      halfstep::save(folder / RunFolder::weights_name, weights);
+    };
+    if (progress_.step > 0 && progress_.best_step == progress_.step) export_to(folder_.path() / "best");
+    export_to(folder_.path());
+  }
+
+  // A few examples show the dtypes and magnitudes. They are traced again only when that costs under 1% of the time.
+  void write_report(const std::string& status) {
+    constexpr std::int64_t examples_traced = 4;
+    const bool may_trace = progress_.step > 0 && (status == "running" || status == "finished");
+    if (may_trace && (since_trace_.seconds() > 200 * trace_seconds_ || report_.promoted != precision_.kept())) {
+      since_trace_ = {};
+      report_.trace = trace_of(progress_.step - 1, examples_traced);
+      trace_seconds_ = since_trace_.seconds();
+    }
+    report_.status = status;
+    report_.promoted = precision_.kept();
+    report_.details = progress_.validation.details;
+    detail::write_file(folder_.path() / RunFolder::report_name, report_.html());
+    since_report_ = {};
+  }
+
+  void show_step(const Json& record) const {
+    const double left = busy_seconds_ / steps_taken_ * static_cast<double>(steps_ - progress_.step);
+    show_progress(fmt::format(
+        "step {}/{}  loss {:.3f}  scale {:g}  skipped {}  {:.0f} {}/s  {} left{}", progress_.step, steps_,
+        record["loss"].get<double>(), record["loss_scale"].get<double>(), progress_.skipped, seen_ / busy_seconds_,
+        defaults_.unit, clock_time(left),
+        record.contains("hessian_trace") ? fmt::format("  trace {:.3g}", record["hessian_trace"].get<double>()) : ""));
+  }
+
+  static void show_samples(const char* heading, const Json& samples) {
+    if (!samples.empty()) say(fmt::format("{}:", heading));
+    for (const Json& sample : samples) {
+      const auto text = [&](const char* key) { return printable(sample[key]); };
+      say(fmt::format("  {:.200}\n    gives  {:.200}\n    wanted {:.200}", text("source"), text("output"),
+                      text("target")));
+    }
+  }
+
+  Output result() const {
+    Output output{progress_.validation.score, describe_score(progress_.validation.score)};
+    if (progress_.step < steps_)
+      output.text += fmt::format("\nStopped early: no better in {} validations.", progress_.stale);
+    output.text +=
+        fmt::format("\n{} steps ({} skipped) in {}. The model is in {}, with report.html", progress_.step,
+                    progress_.skipped, clock_time(since_start_.seconds()), printable(folder_.path().string()));
+    if (progress_.best_step != progress_.step) {
+      output.text +=
+          fmt::format(". That of step {}, with loss {:.4f}, is in best/", progress_.best_step, progress_.best_loss);
+    }
+    output.json.update({{"steps", progress_.step},
+                        {"skipped_steps", progress_.skipped},
+                        {"loss_scale", precision_.amp().scaler().loss_scale()},
+                        {"promoted", precision_.promoted_modules()},
+                        {"best_step", progress_.best_step},
+                        {"best_loss", progress_.best_loss},
+                        {"precision", precision_.name()},
+                        {"out", folder_.path().string()}});
+    if (!trace_.is_null()) output.json["trace"] = trace_;
+    if (steps_taken_ > 0) {
+      say(fmt::format("A step took {:.0f} ms, and waited for data {:.1f}% of that time.",
+                      1000 * busy_seconds_ / steps_taken_, 100 * feed_.seconds_waited() / busy_seconds_));
+    }
+    return output;
   }
 
   Task& task_;
+  Device device_;
+  RunFolder& folder_;
   const Flags& flags_;
-  std::string unit_;
+  const TrainingDefaults& defaults_;
   std::int64_t batch_;
-  std::int64_t window_;  ///< Examples in a step.
-  std::int64_t epoch_steps_;
+  Feed feed_;
   std::int64_t steps_;
+  std::int64_t eval_every_;
   Precision precision_;
   std::unique_ptr<optim::Optimizer> optimizer_;
-  RunFolder folder_;
+  Json settings_;
+  Progress progress_;
 
-  std::vector<std::int64_t> order_;
-  std::int64_t skipped_ = 0;
-  Clock::time_point start_ = Clock::now();
+  // Of this process alone.
+  Report report_;
+  Json trace_;
+  Stopwatch since_start_;
+  Stopwatch since_report_;
+  Stopwatch since_trace_;
+  double trace_seconds_ = 0;
   double busy_seconds_ = 0;
+  double steps_taken_ = 0;
   double seen_ = 0;
 };
 
 }  // namespace
 
-Output train(Task& task, Device device, const Flags& flags, const TrainingDefaults& defaults) {
+Output train(Task& task, Device device, RunFolder& folder, const Flags& flags, const TrainingDefaults& defaults) {
   try {
     for (const std::string& glob : flags.freeze) task.model().freeze(glob);
   } catch (const Error& error) {
     throw UsageError(std::string("--") + error.what());
   }
-  return Trainer(task, device, flags, defaults).run();
+  return Trainer(task, device, folder, flags, defaults).run();
 }
 
 std::string describe_score(const Json& score) {
   std::string text;
   for (const auto& [name, value] : score.items()) {
-    if (name != "examples") text += fmt::format("{} {:.4f}  ", name, value.get<double>());
+    if (name != "examples" && value.is_number()) text += fmt::format("{} {:.4f}  ", name, value.get<double>());
   }
   return text + fmt::format("on {} examples", score["examples"].get<std::int64_t>());
 }

@@ -21,7 +21,8 @@ fs::path fetch_t5(data::HubModel& hub, const std::string& id) {
   if (!is_cached) hub.fetch("tokenizer.json");
   require(hub.fetch(RunFolder::weights_name),
           "{0}: it has no model.safetensors. Convert its pytorch_model.bin with transformers: "
-          "T5ForConditionalGeneration.from_pretrained('{0}').save_pretrained(FOLDER), and add its spiece.model.", id);
+          "T5ForConditionalGeneration.from_pretrained('{0}').save_pretrained(FOLDER), and add its spiece.model.",
+          id);
   return hub.folder();
 }
 
@@ -45,9 +46,9 @@ std::string commonest(const std::map<std::string, std::int64_t>& counts) {
 
 }  // namespace
 
-Translator Translator::load(const Flags& flags) {
-  std::optional<data::HubModel> hub = hub_model_for(flags.weights);
-  const fs::path path = hub ? fetch_t5(*hub, flags.weights) : fs::path(flags.weights);
+Translator Translator::load(const Flags& flags, const std::string& weights, const std::string& prefix) {
+  std::optional<data::HubModel> hub = hub_model_for(weights);
+  const fs::path path = hub ? fetch_t5(*hub, weights) : fs::path(weights);
   const fs::path folder = fs::is_directory(path) ? path : path.parent_path();
   const Json config = read_run_config(folder);
   std::unique_ptr<nn::T5> model = nn::T5::load(path, {flags.dropout, flags.recompute});
@@ -56,8 +57,9 @@ Translator Translator::load(const Flags& flags) {
   const fs::path vocabulary = folder / data::Tokenizer::file_name;
   require(fs::exists(vocabulary),
           "{}: the tokenizer is missing. Copy spiece.model there from the model that this one was made from; a "
-          "tokenizer.json is not enough.", vocabulary.string());
-  Translator translator{std::move(model), data::Tokenizer::load(vocabulary)};
+          "tokenizer.json is not enough.",
+          vocabulary.string());
+  Translator translator{std::move(model), data::Tokenizer::load(vocabulary), prefix};
   require(translator.tokenizer.size() <= translator.model->options().vocab_size,
           "{}: it has {} tokens with the sentinels, and the model only {}. Is it this model's tokenizer?",
           vocabulary.string(), translator.tokenizer.size(), translator.model->options().vocab_size);
@@ -66,6 +68,7 @@ Translator Translator::load(const Flags& flags) {
     config.at("prefix").get_to(translator.prefix);
     config.at("max_source_length").get_to(translator.max_length);
     config.at("max_target_length").get_to(translator.max_target_length);
+    translator.promoted = config.value("promoted", translator.promoted);
   } catch (const Json::exception& error) {
     fail("{}: it is damaged: {}", (folder / RunFolder::config_name).string(), error.what());
   }
@@ -87,14 +90,15 @@ Translator Translator::create(const Flags& flags, const std::vector<data::Pair>&
       data::Tokenizer::train(texts, std::min<std::int64_t>(std::ssize(pairs) / 32, is_tiny ? 4000 : 32000));
 
   nn::T5Options options;
-  if (is_tiny) options = {.d_model = 128, .d_kv = 32, .d_ff = 512, .num_layers = 2, .num_heads = 4};
+  if (is_tiny) options = {.d_model = 128, .d_kv = 32, .d_ff = 512, .num_layers = 2, .num_heads = 4, .dropout_rate = 0};
   options.vocab_size = (tokenizer.size() + 7) / 8 * 8;  // Tensor cores want multiples of 8.
   options.dropout_rate = flags.dropout.value_or(options.dropout_rate);
   options.recompute = flags.recompute;
   return with_flags({std::make_unique<nn::T5>(options), tokenizer}, flags);
 }
 
-data::TokenRows Translator::encode_sources(std::int64_t count, const std::function<std::string(std::int64_t)>& text) const {
+data::TokenRows Translator::encode_sources(std::int64_t count,
+                                           const std::function<std::string(std::int64_t)>& text) const {
   return {tokenizer, count, [&](std::int64_t i) { return prefix + text(i); }, max_length};
 }
 
@@ -117,16 +121,18 @@ void Translator::report(const data::TokenLosses& sources, const data::TokenLosse
                   both.with_unknown, commonest(both.unknown)));
 }
 
-Tensor Translator::loss(const TokenPairs& pairs, Examples examples, const CrossEntropyOptions& options) const {
-  const Device device = model->parameters()[0].device();
-  return model->loss(pairs.sources.batch(examples, model->options().pad_token_id, device),
-                     pairs.targets.batch(examples, options.ignore_index, device), options);
+Batch Translator::batch(const TokenPairs& pairs, Examples examples) const {
+  return {pairs.sources.batch(examples, model->options().pad_token_id),
+          pairs.targets.batch(examples, CrossEntropyOptions().ignore_index)};
 }
 
-std::vector<std::string> Translator::translate(const data::TokenRows& sources, Examples examples, std::int64_t beams) const {
-  const Tensor ids = sources.batch(examples, model->options().pad_token_id, model->parameters()[0].device());
+std::vector<std::string> Translator::translate(const data::TokenRows& sources, Examples examples, std::int64_t beams,
+                                               const amp::MixedPrecision& amp) const {
+  const Tensor ids = to(sources.batch(examples, model->options().pad_token_id), device());
   std::vector<std::string> texts;
-  for (const auto& answer : model->generate(ids, {beams, max_target_length})) texts.push_back(tokenizer.decode(answer));
+  for (const auto& answer : amp.run([&] { return model->generate(ids, {beams, max_target_length}); })) {
+    texts.push_back(tokenizer.decode(answer));
+  }
   return texts;
 }
 

@@ -7,7 +7,7 @@
 #include "halfstep/apps/commands.h"
 #include "halfstep/apps/data/pairs.h"
 #include "halfstep/apps/data/token_rows.h"
-#include "halfstep/apps/order.h"
+#include "halfstep/apps/task.h"
 #include "halfstep/nn/models/t5.h"
 
 namespace halfstep::app {
@@ -21,7 +21,8 @@ struct TokenPairs {
 
 /// A T5 with what it takes to use it: its tokenizer, and how its texts are prepared. Flags override what a run saved.
 struct Translator {
-  static Translator load(const Flags& flags);
+  /// `prefix` is for weights that no run of ours has saved one with.
+  static Translator load(const Flags& flags, const std::string& weights, const std::string& prefix = "");
   /// From random weights, with a vocabulary that is learnt from `pairs`.
   static Translator create(const Flags& flags, const std::vector<data::Pair>& pairs);
 
@@ -30,9 +31,12 @@ struct Translator {
   /// Tells the user what was cut or unknown, if anything was.
   void report(const data::TokenLosses& sources, const data::TokenLosses& targets) const;
 
-  Tensor loss(const TokenPairs& pairs, Examples examples, const CrossEntropyOptions& options) const;
+  Device device() const { return model->parameters()[0].device(); }
+  /// On the CPU.
+  Batch batch(const TokenPairs& pairs, Examples examples) const;
   /// One batch.
-  std::vector<std::string> translate(const data::TokenRows& sources, Examples examples, std::int64_t beams) const;
+  std::vector<std::string> translate(const data::TokenRows& sources, Examples examples, std::int64_t beams,
+                                     const amp::MixedPrecision& amp) const;
 
   Json config() const;
 
@@ -41,6 +45,7 @@ struct Translator {
   std::string prefix = {};
   std::int64_t max_length = 512;
   std::int64_t max_target_length = 256;
+  std::vector<std::string> promoted = {};
 };
 
 }  // namespace halfstep::app

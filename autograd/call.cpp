@@ -4,7 +4,7 @@
 
 namespace halfstep::detail {
 
-Call::Call(Op op, std::vector<Tensor> inputs, Options options) : op_(op), inputs_(std::move(inputs)) {
+Call::Call(Op op, std::vector<Tensor> inputs, Options options) : inside_(op), op_(op), inputs_(std::move(inputs)) {
   bool first = true;
   for (std::size_t i = 0; i < inputs_.size(); ++i) {
     const Tensor& input = inputs_[i];
@@ -20,14 +20,15 @@ Call::Call(Op op, std::vector<Tensor> inputs, Options options) : op_(op), inputs
     if (Keeper* keeper = context().keeper) keeper->watch(input);
   }
   // FP64 and integers are never cast.
-  if (off_.hook && is_floating(dtype_) && dtype_ != float64) insert_casts(options.kernel_widens);
+  if (inside_.hook && is_floating(dtype_) && dtype_ != float64) insert_casts(options.kernel_widens);
+  if (inside_.observer != nullptr) inside_.observer->reads(inputs_);
 }
 
 void Call::insert_casts(bool kernel_widens) {
-  const std::optional<DType> chosen = off_.hook->choose(op_, dtype_);
+  const std::optional<DType> chosen = inside_.hook->choose(op_, inputs_, dtype_);
   if (!chosen) return;
   dtype_ = *chosen;
-  if (kernel_widens && dtype_ == float32) return;
+  if (kernel_widens) return;
   for (Tensor& input : inputs_) {
     if (!input.defined() || !is_floating(input.dtype()) || input.dtype() == dtype_) continue;
     // The copy may be shared, but each use records a cast of its own, so that their gradients meet in FP32.
@@ -36,6 +37,7 @@ void Call::insert_casts(bool kernel_widens) {
       detail::record(Op::cast, {&input, 1}, {&copy, 1}, keep::nothing, pass_through);
       copy.impl().edge.node->needs_scaler = dtype_ == float16;
     }
+    if (inside_.observer != nullptr) inside_.observer->computed({&input, 1}, {&copy, 1});
     input = copy;
   }
 }

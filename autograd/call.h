@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "halfstep/autograd/context.h"
+#include "halfstep/autograd/observer.h"
 #include "halfstep/autograd/raw.h"
 #include "halfstep/autograd/tape.h"
 #include "halfstep/core/check.h"
@@ -23,7 +24,7 @@ class Call {
   struct Options {
     /// The inputs from this one on may be undefined.
     std::size_t optional_from = SIZE_MAX;
-    /// The kernel reads any dtype, so an input needs no wider copy.
+    /// The kernel reads any dtype, so no input needs a copy.
     bool kernel_widens = false;
   };
 
@@ -57,31 +58,47 @@ class Call {
     return outputs;
   }
 
+  /// Returns an output that is not on the tape.
+  Tensor unrecorded(Tensor output) const {
+    if (inside_.observer != nullptr) inside_.observer->computed(inputs_, {&output, 1});
+    return output;
+  }
+
   /// `kept` if the gradient for `input` may be asked for, which is when what it needs is worth saving.
   unsigned keep_for(std::size_t input, unsigned kept) const {
     return inputs_[input].defined() && inputs_[input].requires_grad() ? kept : keep::nothing;
   }
 
  private:
-  struct HookOff {
-    HookOff() = default;
-    HookOff(const HookOff&) = delete;
-    HookOff& operator=(const HookOff&) = delete;
-    ~HookOff() { context().cast_hook = std::move(hook); }
+  /// The time within the op.
+  struct Inside {
+    explicit Inside(Op op) {
+      if (observer != nullptr) observer->enter(op, hook.get());
+    }
+    Inside(const Inside&) = delete;
+    Inside& operator=(const Inside&) = delete;
+    ~Inside() {
+      context().cast_hook = std::move(hook);
+      if (observer != nullptr) observer->leave();
+    }
 
     std::shared_ptr<const CastHook> hook = std::move(context().cast_hook);
+    Observer* observer = detail::observer();
   };
 
   template <class Rule>
   void finish(std::span<const Tensor> outputs, unsigned kept, Rule&& derivative,
               std::initializer_list<Tensor> constants) const {
-    if (!is_recorded(inputs_)) return;
-    detail::record(op_, inputs_, outputs, kept, std::forward<Rule>(derivative), {constants.begin(), constants.size()});
+    if (is_recorded(inputs_)) {
+      detail::record(op_, inputs_, outputs, kept, std::forward<Rule>(derivative),
+                     {constants.begin(), constants.size()});
+    }
+    if (inside_.observer != nullptr) inside_.observer->computed(inputs_, outputs);
   }
 
   void insert_casts(bool kernel_widens);
 
-  HookOff off_;
+  Inside inside_;
   Op op_;
   std::vector<Tensor> inputs_;
   DType dtype_ = boolean;

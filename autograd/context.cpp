@@ -23,6 +23,25 @@ Context& context() {
   return current;
 }
 
+const std::string& module_path() {
+  static const std::string outside;
+  return context().scope ? context().scope->path : outside;
+}
+
+Postponed::Postponed() : outer_(std::exchange(context().postponed, this)) {}
+Postponed::~Postponed() { context().postponed = outer_; }
+
+void Postponed::side_effect(std::function<void()> effect) {
+  if (context().replaying) return;
+  if (context().postponed == nullptr) return effect();
+  context().postponed->effects_.push_back(std::move(effect));
+}
+
+void Postponed::run() {
+  context().postponed = outer_;
+  for (std::function<void()>& effect : std::exchange(effects_, {})) side_effect(std::move(effect));
+}
+
 ContextGuard::ContextGuard(Context replacement) : saved_(std::exchange(context(), std::move(replacement))) {}
 
 ContextGuard::~ContextGuard() { context() = std::move(saved_); }

@@ -2,9 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
+#include <vector>
 
 #include "halfstep/core/tensor.h"
 
@@ -33,8 +36,8 @@ struct ModuleTree;
 struct CastHook {
   virtual ~CastHook() = default;
 
-  /// The dtype that `op` should run in, or nothing to leave its inputs as they are. `widest` is of its inputs.
-  virtual std::optional<DType> choose(Op op, DType widest) const = 0;
+  /// The dtype that `op` should run in, or nothing to leave its inputs as they are. `widest` is of those inputs.
+  virtual std::optional<DType> choose(Op op, std::span<const Tensor> inputs, DType widest) const = 0;
 };
 
 /// A module whose forward is running, and those that called it.
@@ -43,6 +46,8 @@ struct ModuleScope {
   std::string path;
   std::shared_ptr<const ModuleScope> caller;
 };
+
+class Postponed;
 
 struct Context {
   bool recording = true;
@@ -54,9 +59,31 @@ struct Context {
   std::shared_ptr<const ModuleScope> scope = {};
   /// The checkpoint that takes what ops save, if there is one.
   Keeper* keeper = nullptr;
+  Postponed* postponed = nullptr;
 };
 
 Context& context();
+
+/// That of the module that is running. It is empty for the outermost one, and outside any.
+const std::string& module_path();
+
+/// Holds back the side effects of a forward pass that may have to be tried again. Unless `run` is called they are
+/// dropped.
+class Postponed {
+ public:
+  [[nodiscard]] Postponed();
+  Postponed(const Postponed&) = delete;
+  Postponed& operator=(const Postponed&) = delete;
+  ~Postponed();
+
+  /// Runs `effect` now, later or, in a replay, never.
+  static void side_effect(std::function<void()> effect);
+  void run();
+
+ private:
+  Postponed* outer_;
+  std::vector<std::function<void()>> effects_;
+};
 
 /// Replaces the whole context for a while. `ContextGuard({.recording = false})` is plain arithmetic: no tape, no casts.
 class ContextGuard {

@@ -1,9 +1,11 @@
 #include "halfstep/autograd/engine.h"
 
 #include <algorithm>
+#include <array>
 #include <utility>
 
 #include "halfstep/autograd/context.h"
+#include "halfstep/autograd/observer.h"
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/ops/reductions.h"
 #include "halfstep/autograd/raw.h"
@@ -11,6 +13,14 @@
 #include "halfstep/core/layout.h"
 
 namespace halfstep::detail {
+namespace {
+
+void add_in_place(const Tensor& total, const Tensor& gradient) {
+  add_into(total, gradient);
+  if (Observer* watching = observer()) watching->computed(std::array{total, gradient}, {&total, 1});
+}
+
+}  // namespace
 
 Pass::Pass(const char* caller, std::vector<Tensor> outputs, const std::optional<std::vector<Tensor>>& inputs)
     : caller_(caller), outputs_(std::move(outputs)) {
@@ -69,6 +79,7 @@ Pass::Visit* Pass::visit_if_needed(const Edge& edge) {
 void Pass::add_cotangent(const Edge& edge, Tensor gradient) {
   Visit* visit = visit_if_needed(edge);
   if (visit == nullptr || !gradient.defined()) return;
+  if (Observer* watching = observer()) watching->visit(*edge.node, {});
   const Node::Output& output = edge.node->outputs[edge.output];
   // A leaf's gradient is summed in FP32 at least. An integer's is only on its way to an error.
   const DType dtype = edge.node->is_leaf() ? widened(output.dtype) : output.dtype;
@@ -79,7 +90,7 @@ void Pass::add_cotangent(const Edge& edge, Tensor gradient) {
   };
   // A 16-bit gradient is widened as it is added, with no copy.
   const bool fits = gradient.shape() == output.shape && widened(gradient.dtype()) == dtype;
-  if (fits && total.defined() && is_spare(total)) return add_into(total, gradient);
+  if (fits && total.defined() && is_spare(total)) return add_in_place(total, gradient);
 
   gradient = sum_to(gradient, output.shape, is_floating(dtype) ? dtype : gradient.dtype());
   if (!total.defined()) {
@@ -88,7 +99,7 @@ void Pass::add_cotangent(const Edge& edge, Tensor gradient) {
   }
   if (!is_spare(total)) std::swap(total, gradient);
   if (is_spare(total)) {
-    add_into(total, gradient);
+    add_in_place(total, gradient);
   } else {
     total = total + gradient;
   }
@@ -106,6 +117,7 @@ std::vector<Tensor> Pass::run(std::vector<Tensor> seeds, bool create_graph, bool
     Node& node = *visit->node;
     Gradients gradients;
     if (!visit->cotangents.empty()) {
+      if (Observer* watching = observer()) watching->visit(node, visit->cotangents);
       wanted.clear();
       for (const Edge& edge : node.inputs) wanted.push_back(visit_if_needed(edge) != nullptr);
       gradients = node.derivative(Backward(visit->node, visit->cotangents, wanted));

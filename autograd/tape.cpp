@@ -4,6 +4,7 @@
 #include <atomic>
 
 #include "halfstep/autograd/context.h"
+#include "halfstep/autograd/observer.h"
 #include "halfstep/autograd/raw.h"
 #include "halfstep/core/check.h"
 
@@ -40,6 +41,7 @@ std::atomic<std::uint64_t> nodes_made = 0;
 Saved Saved::from(const Tensor& tensor) {
   if (!tensor.defined()) return {};
   if (Keeper* keeper = context().keeper) return keeper->keep(tensor);
+  if (Observer* watching = observer()) watching->kept(tensor);
   return {alias(tensor), tensor.impl().storage->version()};
 }
 

@@ -1,14 +1,18 @@
+// Choosing modules and parameters by name.
 #pragma once
 
-#include <fnmatch.h>
-
 #include <string>
+#include <vector>
 
 namespace halfstep::detail {
 
-/// Whether a shell-style `glob` matches a dotted name or a module above it: "layer1" matches "layer1.0.bn1.weight".
-inline bool glob_covers(const std::string& glob, const std::string& name) {
-  return fnmatch(glob.c_str(), name.c_str(), 0) == 0 || fnmatch((glob + ".*").c_str(), name.c_str(), 0) == 0;
-}
+/// Whether a shell-style `glob` matches all of `name`. A name always matches itself.
+bool glob_matches(const std::string& glob, const std::string& name);
+
+/// Whether it matches a dotted name or a module above it: "layer1" covers "layer1.0.bn1.weight".
+bool glob_covers(const std::string& glob, const std::string& name);
+
+/// A sentence that offers the names which are most like `wanted`.
+std::string nearest_names(const std::string& wanted, std::vector<std::string> names);
 
 }  // namespace halfstep::detail

@@ -5,16 +5,24 @@
 #include <nlohmann/json.hpp>
 #include <string_view>
 
+#include "halfstep/core/tensor.h"
+
 namespace halfstep::detail {
 
 using Json = nlohmann::ordered_json;
 
 inline constexpr int deepest_json = 64;
 
-/// It throws an Error that says what is wrong, but not in which file.
+// These throw an Error that says what is wrong, but not in which file.
+
+void require_shallow(std::string_view text);
 Json parse_json(std::string_view text);
 
 /// A file of settings, which holds one object.
 Json read_json(const std::filesystem::path& path);
+
+/// As its bytes, so that it can be saved in one file with tensors.
+Tensor json_to_tensor(const Json& value);
+Json json_from_tensor(const Tensor& bytes);
 
 }  // namespace halfstep::detail

@@ -3,6 +3,7 @@
 // block safe to reuse as soon as the host frees it.
 #include "halfstep/core/memory.h"
 
+#include <atomic>
 #include <bit>
 #include <cstdlib>
 #include <map>
@@ -129,6 +130,11 @@ detail::Storage::Storage(Device device, std::size_t bytes)
     : device_(device),
       data_(bytes > 0 ? allocator(device).allocate(static_cast<std::int64_t>(bytes)) : nullptr),
       bytes_(bytes) {}
+
+std::uint64_t detail::Storage::next_serial() {
+  static std::atomic<std::uint64_t> made = 0;
+  return made.fetch_add(1, std::memory_order_relaxed);
+}
 
 detail::Storage::~Storage() {
   if (bytes_ > 0) allocator(device_).free(data_, static_cast<std::int64_t>(bytes_));

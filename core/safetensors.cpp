@@ -9,6 +9,7 @@
 
 #include "halfstep/core/check.h"
 #include "halfstep/core/file.h"
+#include "halfstep/core/json.h"
 
 namespace halfstep {
 namespace {
@@ -58,14 +59,18 @@ Entry read_entry(const std::string& name, const Json& fields) {
 std::vector<Entry> read_header(std::istream& file, std::uint64_t file_bytes) {
   std::uint64_t length = 0;
   file.read(reinterpret_cast<char*>(&length), sizeof length);
-  require(file.good() && length <= largest_header && file.peek() == '{',
+  require(file.good() && file.peek() == '{',
           "it is not a safetensors file, or is cut short in its first bytes. A PyTorch .pt, .pth or .bin file must "
           "first be converted with safetensors.torch.save_file.");
+  require(length <= largest_header,
+          "its header claims {} bytes, and the format's limit is {}. Is it a safetensors file?", length,
+          largest_header);
   require(length <= file_bytes - sizeof length,
           "it is cut short: its header takes {} bytes and the whole file has {}. Copy or download it again.", length,
           file_bytes);
   std::string text(length, '\0');
   file.read(text.data(), std::ssize(text));
+  detail::require_shallow(text);
   const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   require(header.is_object(), "its header is not valid JSON. Copy or download it again.");
 

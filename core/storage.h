@@ -26,11 +26,16 @@ class Storage {
   std::uint64_t version() const { return version_; }
   void mark_written() { ++version_; }
 
+  /// No other storage has it, and later ones have higher ones.
+  std::uint64_t serial() const { return serial_; }
+  static std::uint64_t next_serial();
+
  private:
   Device device_;
   void* data_ = nullptr;
   std::size_t bytes_ = 0;
   std::uint64_t version_ = 0;
+  std::uint64_t serial_ = next_serial();
   bool borrowed_ = false;
 };
 

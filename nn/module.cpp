@@ -10,7 +10,7 @@
 
 namespace halfstep {
 
-nn::NamedTensors detail::collect(const ModuleTree& tree, nn::NamedTensors ModuleTree::* kind) {
+nn::NamedTensors detail::collect(const ModuleTree& tree, nn::NamedTensors ModuleTree::*kind) {
   nn::NamedTensors all;
   for_each_module(tree, [&](const std::string& path, const ModuleTree& module) {
     for (const auto& [name, tensor] : module.*kind) all.emplace_back(join_names(path, name), tensor);
@@ -115,9 +115,10 @@ void Module::stay_wide() { tree_->stays_wide = true; }
 void Module::freeze(const std::string& glob) {
   const NamedTensors all = collect(*tree_, &ModuleTree::parameters);
   const auto matches = [&](const auto& entry) { return glob_covers(glob, entry.first); };
-  if (!all.empty()) {
-    require(std::ranges::any_of(all, matches), "freeze: '{}' matches no parameter. Their names run from '{}' to '{}'.",
-            glob, all.front().first, all.back().first);
+  if (!all.empty() && std::ranges::none_of(all, matches)) {
+    std::vector<std::string> names;
+    for (const auto& [name, parameter] : all) names.push_back(name);
+    fail("freeze: '{}' matches no parameter. {}", glob, nearest_names(glob, names));
   }
   for_each_module(*tree_, [&](const std::string& path, ModuleTree& module) {
     for (const auto& [name, parameter] : module.parameters) {

@@ -51,9 +51,8 @@ constexpr double most_skips_in_a_row = 50;
 
 std::string likely_cause(const kernels::StepState& step) {
   if (step.trouble == kernels::trouble::forward) {
-    return "The loss is not finite, which no loss scale can mend. Look for NaN in the data, lower the learning rate "
-           "or, "
-           "if activations outgrow FP16, use BF16 or keep that module in FP32.";
+    return "The loss is not finite, which no loss scale can mend. Look for NaN in the data, or lower the learning "
+           "rate. step(amp, loss_of) names the cause, and mends it if activations outgrow FP16.";
   }
   if (std::isfinite(step.grad_norm)) {
     return "The gradients are finite, but the Hessian-vector product is not. Look for an op with no finite second "
@@ -187,6 +186,13 @@ void Optimizer::set_lr(double lr) {
 }
 
 void Optimizer::set_schedule(Schedule schedule) { core_->schedule = std::move(schedule); }
+
+void Optimizer::set_scaler(const amp::GradScaler& scaler) {
+  scaler.impl().attach();
+  core_->scaler.impl().detach();
+  core_->scaler = core_->pass_scaler = scaler;
+  core_->always_scales = true;
+}
 
 double Optimizer::lr() const {
   const double factor = core_->schedule ? core_->schedule(steps()) : 1;

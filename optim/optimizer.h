@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "halfstep/amp/grad_scaler.h"
+#include "halfstep/amp/mixed_precision.h"
 #include "halfstep/optim/schedules.h"
 
 namespace halfstep {
@@ -46,6 +46,11 @@ class StepResult {
 
  private:
   std::shared_ptr<detail::Verdict> verdict_;
+};
+
+struct MendedStep : StepResult {
+  /// The weighted sum of the micro-batches' losses, off the tape.
+  Tensor loss;
 };
 
 /// One parameter's share of a step.
@@ -88,12 +93,22 @@ class Optimizer {
   /// cause.
   StepResult step();
 
+  /// A whole step under `amp`'s autocast and scaler: `loss_of()`, `backward` and `step`. If the loss is not finite, or
+  /// the gradients are not even at scale 1, `amp` mends the overflow and the step is taken again. It waits for the
+  /// device. If it throws `NotFinite`, the weights and running statistics are as they were.
+  MendedStep step(const amp::MixedPrecision& amp, const std::function<Tensor()>& loss_of);
+  /// The same for micro-batches, where `loss_of(i)` has `weights[i]`.
+  MendedStep step(const amp::MixedPrecision& amp, const std::vector<double>& weights,
+                  const std::function<Tensor(std::size_t)>& loss_of);
+
   /// Drops gradients without a step.
   void zero_grad();
 
   void add_group(const std::vector<Tensor>& parameters, const GroupOptions& options = {});
   void set_lr(double lr);
   void set_schedule(Schedule schedule);
+  /// As if it had been given to the constructor.
+  void set_scaler(const amp::GradScaler& scaler);
 
   /// The learning rate of the next step, with the schedule's factor.
   double lr() const;

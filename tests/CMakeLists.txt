@@ -2,6 +2,7 @@ file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 list(FILTER sources EXCLUDE REGEX "/tests/(peer|embedding)/[^/]*$")
 add_executable(halfstep_tests ${sources})
 halfstep_configure(halfstep_tests)
+target_compile_definitions(halfstep_tests PRIVATE HALFSTEP_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
 # The work is done in the library, and optimising the tests would only make them slow to build.
 target_compile_options(halfstep_tests PRIVATE -O0)
 target_link_libraries(halfstep_tests PRIVATE
@@ -11,6 +12,6 @@ add_dependencies(halfstep_tests halfstep_program)
 add_test(NAME halfstep COMMAND halfstep_tests)
 
 # Built only so that they keep compiling. docs/testing.md says how they are run.
-add_library(halfstep_other_programs OBJECT peer/dump.cpp embedding/main.cpp)
+add_library(halfstep_other_programs OBJECT peer/dump.cpp peer/t5_tokens.cpp embedding/main.cpp)
 halfstep_configure(halfstep_other_programs)
 set_target_properties(halfstep_other_programs PROPERTIES UNITY_BUILD OFF)

@@ -92,6 +92,13 @@ TemporaryFolder::~TemporaryFolder() {
   std::filesystem::remove_all(path_, ignored);
 }
 
+std::filesystem::path source_folder() { return HALFSTEP_SOURCE_FOLDER; }
+
+std::filesystem::path shared_data() {
+  const char* chosen = std::getenv("HALFSTEP_TEST_DATA");
+  return chosen != nullptr ? chosen : source_folder() / "../shared/data";
+}
+
 void write_file(const std::filesystem::path& path, const std::string& bytes) {
   std::filesystem::create_directories(path.parent_path());
   std::ofstream(path, std::ios::binary) << bytes;

@@ -67,6 +67,20 @@ class TemporaryFolder {
   std::filesystem::path path_;
 };
 
+/// The checkout, and the folder of public data sets beside it or at HALFSTEP_TEST_DATA. Neither need exist.
+std::filesystem::path source_folder();
+std::filesystem::path shared_data();
+
+#ifndef SKIP
+#define SKIP(message)             \
+  do {                            \
+    WARN("skipped: " << message); \
+    return;                       \
+  } while (false)
+#endif
+#define SKIP_WITHOUT(path) \
+  if (!std::filesystem::exists(path)) SKIP((path) << " is not there")
+
 void write_file(const std::filesystem::path& path, const std::string& bytes);
 
 /// A small network with a convolution, batch norm, pooling and a linear head, for (N, 2, 6, 6) images in 3 classes.

@@ -10,6 +10,10 @@ namespace fs = std::filesystem;
 
 std::string lower_name(const fs::path& path) { return ascii_lower(path.filename().string()); }
 
+bool has_extension(const fs::path& file, std::initializer_list<std::string_view> extensions) {
+  return std::ranges::count(extensions, ascii_lower(file.extension().string())) > 0;
+}
+
 std::vector<fs::path> entries_of(const fs::path& folder) {
   std::vector<fs::path> entries;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
@@ -20,7 +24,8 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
   return entries;
 }
 
-SplitPaths find_splits(const std::vector<fs::path>& candidates, const std::function<std::string(const fs::path&)>& split_of) {
+SplitPaths find_splits(const std::vector<fs::path>& candidates,
+                       const std::function<std::string(const fs::path&)>& split_of) {
   const auto first_of = [&](std::initializer_list<const char*> names) -> std::optional<fs::path> {
     for (const char* name : names) {
       const auto found = std::ranges::find(candidates, name, split_of);

@@ -5,11 +5,14 @@
 #include <functional>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 namespace halfstep::data {
 
 std::string lower_name(const std::filesystem::path& path);
+/// In any letter case.
+bool has_extension(const std::filesystem::path& file, std::initializer_list<std::string_view> extensions);
 
 /// Sorted, and without what file managers and notebooks leave behind.
 std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder);

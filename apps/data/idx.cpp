@@ -111,9 +111,9 @@ ImageSource parse_idx(const IdxFile& images, const IdxFile& labels) {
   require(numbers.shape == Shape{shape[0]}, "{}: it has shape {}, but {} has {} images. Are they from the same set?",
           labels.name, numbers.shape, images.name, shape[0]);
 
-  ImageSource source{.name = images.name, .numbered = true};
+  ImageSource source{.name = images.name, .numbered = true, .has_glyphs = true};
   for (const char label : numbers.values) source.labels.push_back(static_cast<std::uint8_t>(label));
-  source.read = [pixels](std::int64_t index) {
+  source.read = [pixels](std::int64_t index, std::int64_t /*least_side*/) {
     const std::int64_t size = pixels->shape.numel() / pixels->shape[0];
     Image image{pixels->shape[1], pixels->shape[2]};
     const std::int64_t repeats = 3 * image.height * image.width / size;

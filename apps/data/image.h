@@ -13,10 +13,15 @@ struct Image {
   std::vector<std::uint8_t> pixels = {};
 };
 
-/// Reads a JPEG or PNG file, whatever its name. Grey is repeated to three channels, and alpha is dropped.
-Image read_image(const std::filesystem::path& path);
+/// Reads a JPEG or PNG file, whatever its name, and turns it upright as its EXIF data says. Grey is repeated to three
+/// channels, and alpha is dropped. A JPEG file whose sides are far above `least_side` is decoded at a half, a quarter
+/// or an eighth of its size, which is much faster.
+Image read_image(const std::filesystem::path& path, std::int64_t least_side = INT64_MAX);
 
-/// The largest centred square, resized with antialiasing.
-Image resize_square(const Image& image, std::int64_t side);
+enum class Filter : std::uint8_t { bilinear, bicubic };
+
+/// Scales the shorter side to `side`, with antialiasing as in Pillow. Of a panorama only the middle is kept, about
+/// twice as long as that.
+Image resize(const Image& image, std::int64_t side, Filter filter = Filter::bilinear);
 
 }  // namespace halfstep::data

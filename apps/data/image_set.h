@@ -1,9 +1,12 @@
-// Images in memory, at the size that a model takes, and the batches made from them.
+// A source's images at the size that a model takes, and the batches made from them.
 #pragma once
 
 #include <array>
 #include <cstdint>
+#include <functional>
+#include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "halfstep/apps/data/image_source.h"
@@ -17,11 +20,29 @@ struct Normalisation {
   std::array<double, 3> std = {0.229, 0.224, 0.225};
 };
 
+/// An image's shorter side is scaled to `side / crop`, and a square of `side` is cut from it.
+struct Framing {
+  std::int64_t side = 224;
+  double crop = 1;
+  Filter filter = Filter::bilinear;
+};
+
+/// Without one, the square is the central one.
 struct Augmentation {
-  /// Moves each image by up to this many pixels each way, and repeats its edge into the gap.
+  /// The square lies anywhere in the image, or up to this many pixels beyond its edge, which is then repeated.
   std::int64_t shift = 0;
   /// Mirrors half of the images.
   bool flip = false;
+  /// What happens to an image depends only on these and on its index.
+  std::uint64_t seed = 0;
+  std::uint64_t epoch = 0;
+};
+
+struct ImageSetOptions {
+  /// Images beyond it are decoded again for each batch. By default an eighth of the machine's memory, up to 4 GiB.
+  std::optional<std::int64_t> cache_bytes = {};
+  /// It is called on the constructor's thread.
+  std::function<void(std::int64_t done)> progress = {};
 };
 
 /// The shorter side that the source's images typically have, up to 224.
@@ -29,21 +50,43 @@ std::int64_t natural_side(const ImageSource& source);
 
 class ImageSet {
  public:
-  /// Reads and resizes every image, on all threads.
-  ImageSet(const ImageSource& source, std::int64_t side);
+  /// Reads every image once, on all threads, so that a bad one is found before any training. It throws if none can be
+  /// read, or many cannot.
+  ImageSet(ImageSource source, const Framing& framing, const ImageSetOptions& options = {});
 
-  std::int64_t size() const { return pixels_.size(0); }
+  /// The indices of those that could be read, and a message for each of the others.
+  const std::vector<std::int64_t>& readable() const { return readable_; }
+  const std::vector<std::string>& problems() const { return problems_; }
+
   Normalisation measure(std::span<const std::int64_t> indices) const;
+  /// Changes if any of their pixels or labels does.
+  std::uint32_t digest(std::span<const std::int64_t> indices) const;
 
-  /// FP32, (N, 3, side, side), on the CPU. Augmentation draws from the thread's generator.
+  /// FP32, (N, 3, side, side), on the CPU. Several threads may call it at once.
   Tensor batch(std::span<const std::int64_t> indices, const Normalisation& normalisation,
-               const Augmentation& augmentation = {}) const;
+               const std::optional<Augmentation>& augmentation = {}) const;
 
  private:
-  std::uint8_t* image(std::int64_t index) const;
+  struct Entry {
+    /// It has no pixels if it is not cached.
+    Image image;
+    std::string problem;
+    std::uint32_t digest = 0;
+    /// Of each channel's values, and of their squares.
+    std::array<double, 3> means = {};
+    std::array<double, 3> squares = {};
+  };
 
-  std::int64_t side_;
-  Tensor pixels_;  ///< uint8, (count, side, side, 3)
+  Image decode(std::int64_t index) const;
+  Image scale(const Image& decoded) const;
+  Entry scan(std::int64_t index) const;
+
+  ImageSource source_;
+  Framing framing_;
+  int threads_ = num_threads();
+  std::vector<Entry> entries_;
+  std::vector<std::int64_t> readable_;
+  std::vector<std::string> problems_;
 };
 
 }  // namespace halfstep::data

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "halfstep/apps/data/cifar.h"
 #include "halfstep/apps/data/folders.h"
 #include "halfstep/apps/data/idx.h"
 #include "halfstep/core/check.h"
@@ -13,12 +14,17 @@ namespace {
 
 namespace fs = std::filesystem;
 
+/// The kinds that cannot be decoded are among them, so that they are reported and not passed over.
+bool is_named_image(const fs::path& file) {
+  return has_extension(file, {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".heic", ".heif", ".avif", ".webp", ".bmp",
+                              ".gif", ".tif", ".tiff"});
+}
+
 void find_images(const fs::path& folder, std::vector<fs::path>& files) {
   for (const fs::path& entry : entries_of(folder)) {
-    const std::string name = lower_name(entry);
     if (fs::is_directory(entry)) {
       find_images(entry, files);
-    } else if (name.ends_with(".jpg") || name.ends_with(".jpeg") || name.ends_with(".png")) {
+    } else if (is_named_image(entry)) {
       files.push_back(entry);
     }
   }
@@ -33,12 +39,13 @@ ImageSource open_class_folders(const fs::path& root) {
     source.labels.resize(files.size(), std::ssize(source.classes));
     source.classes.push_back(folder.filename().string());
   }
-  require(
-      !files.empty(),
-      "{}: no images were found. It should hold a folder of JPEG or PNG files for each class, or IDX files named as "
-      "MNIST's are.",
-      root.string());
-  source.read = [files = std::move(files)](std::int64_t index) { return read_image(files[index]); };
+  require(!files.empty(),
+          "{}: no images were found. It should hold a folder of JPEG or PNG files for each class, IDX files named as "
+          "MNIST's are, or CIFAR's binary files.",
+          root.string());
+  source.read = [files = std::move(files)](std::int64_t index, std::int64_t least_side) {
+    return read_image(files[index], least_side);
+  };
   return source;
 }
 
@@ -84,7 +91,8 @@ ImageSplits open_idx_folder(const fs::path& root, const std::vector<fs::path>& f
     return split.substr(split.find_last_of("-_") + 1);
   });
   if (sets != 1 || !train) {
-    fail("{}: it holds {} IDX files of images. Choose with --data FILE and --valid FILE.", root.string(), splits.size());
+    fail("{}: it holds {} IDX files of images. Choose with --data FILE and --valid FILE.", root.string(),
+         splits.size());
   }
   return open_splits(*train, validation, open_idx);
 }
@@ -94,11 +102,11 @@ ImageSplits open_idx_folder(const fs::path& root, const std::vector<fs::path>& f
 ImageSplits open_images(const fs::path& path) {
   if (path == sample_name) return embedded_sample();
   require(fs::exists(path), "{}: there is no such file or folder", path.string());
+  if (std::optional<ImageSplits> cifar = open_cifar(path)) return std::move(*cifar);
   if (!fs::is_directory(path)) {
     require(is_idx_of(path, "images"),
-            "{}: a single file must be an IDX file of images, named as MNIST's are (train-images-idx3-ubyte). For JPEG "
-            "and PNG "
-            "files, give the folder that holds the class folders.",
+            "{}: a single file must be one of CIFAR's .bin files, or an IDX file of images named as MNIST's are "
+            "(train-images-idx3-ubyte). For JPEG and PNG files, give the folder that holds the class folders.",
             path.string());
     return {open_idx(path)};
   }
@@ -114,7 +122,7 @@ ImageSplits open_images(const fs::path& path) {
   }
   if (!idx_files.empty()) return open_idx_folder(path, idx_files);
   const auto [train, validation] = find_splits(folders, lower_name);
-  return open_splits(train.value_or(path), train ? validation : std::nullopt, open_class_folders);
+  return open_splits(train.value_or(validation.value_or(path)), train ? validation : std::nullopt, open_class_folders);
 }
 
 }  // namespace halfstep::data

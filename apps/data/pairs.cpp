@@ -1,7 +1,8 @@
 #include "halfstep/apps/data/pairs.h"
 
+#include <zlib.h>
+
 #include <algorithm>
-#include <array>
 
 #include "halfstep/apps/data/folders.h"
 #include "halfstep/apps/data/pair_readers.h"
@@ -13,10 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool has_extension(const fs::path& file, std::initializer_list<std::string_view> extensions) {
-  return std::ranges::count(extensions, ascii_lower(file.extension().string())) > 0;
-}
-
 bool is_named_json(const fs::path& file) { return has_extension(file, {".jsonl", ".json", ".ndjson"}); }
 
 }  // namespace
@@ -24,7 +21,8 @@ bool is_named_json(const fs::path& file) { return has_extension(file, {".jsonl",
 void PairCollector::note(const std::string& text) { result_.notes.push_back(name() + ": " + text); }
 
 void PairCollector::note_columns(std::string_view source, std::string_view target) {
-  note(fmt::format("the source is '{:.40}' and the target '{:.40}' (--source-column, --target-column)", source, target));
+  note(
+      fmt::format("the source is '{:.40}' and the target '{:.40}' (--source-column, --target-column)", source, target));
 }
 
 void PairCollector::add(std::size_t line, std::string_view source, std::string_view target) {
@@ -44,6 +42,16 @@ Pairs PairCollector::finish() {
   return std::move(result_);
 }
 
+std::uint32_t digest_of(const std::vector<Pair>& pairs) {
+  uLong digest = 0;
+  for (const Pair& pair : pairs) {
+    for (const std::string* text : {&pair.source, &pair.target}) {
+      digest = crc32_z(digest, reinterpret_cast<const Bytef*>(text->c_str()), text->size() + 1);
+    }
+  }
+  return digest;
+}
+
 Pairs read_pairs(const fs::path& file, const PairOptions& options) {
   require(!has_extension(file, {".xlsx", ".xls", ".ods", ".parquet", ".arrow", ".gz", ".zip"}),
           "{}: it is not a text file. Save or unpack it as CSV, TSV or JSON Lines.", file.string());
@@ -58,7 +66,9 @@ PairSplits open_pairs(const fs::path& path, const PairOptions& options) {
   if (path == pairs_sample_name) return number_sample();
   if (!fs::is_directory(path)) return {read_pairs(path, options)};
   std::vector<fs::path> files = entries_of(path);
-  std::erase_if(files, [](const fs::path& file) { return !is_named_json(file) && !has_extension(file, {".csv", ".tsv", ".txt"}); });
+  std::erase_if(files, [](const fs::path& file) {
+    return !is_named_json(file) && !has_extension(file, {".csv", ".tsv", ".txt"});
+  });
   const auto [train, validation] = find_splits(files, [](const fs::path& file) { return lower_name(file.stem()); });
   if (!train) {
     fail("{}: it has no file named train.tsv, train.csv or train.jsonl. Give --data the file itself.", path.string());

@@ -1,4 +1,4 @@
-// Pairs of texts from CSV, TSV and JSON Lines files. docs/t5.md says which forms are read.
+// Pairs of texts from CSV, TSV and JSON Lines files. docs/data.md says which forms are read.
 #pragma once
 
 #include <filesystem>
@@ -32,6 +32,9 @@ struct PairOptions {
   /// By default, whichever of tab, comma and semicolon fits.
   std::optional<char> delimiter = {};
 };
+
+/// Changes if any text does.
+std::uint32_t digest_of(const std::vector<Pair>& pairs);
 
 Pairs read_pairs(const std::filesystem::path& file, const PairOptions& options = {});
 

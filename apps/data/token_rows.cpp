@@ -12,8 +12,8 @@ TokenLosses& TokenLosses::operator+=(const TokenLosses& other) {
   return *this;
 }
 
-TokenRows::TokenRows(const Tokenizer& tokenizer, std::int64_t count, const std::function<std::string(std::int64_t)>& text,
-                     std::int64_t max_length) {
+TokenRows::TokenRows(const Tokenizer& tokenizer, std::int64_t count,
+                     const std::function<std::string(std::int64_t)>& text, std::int64_t max_length) {
   const auto encode_range = [&](std::int64_t begin, std::int64_t end) {
     TokenRows part;
     for (std::int64_t i = begin; i < end; ++i) {
@@ -42,14 +42,14 @@ TokenRows::TokenRows(const Tokenizer& tokenizer, std::int64_t count, const std::
   }
 }
 
-Tensor TokenRows::batch(std::span<const std::int64_t> rows, std::int64_t padding, Device device) const {
+Tensor TokenRows::batch(std::span<const std::int64_t> rows, std::int64_t padding) const {
   std::int64_t width = 0;
   for (const std::int64_t row : rows) width = std::max(width, length(row));
   std::vector<std::int64_t> ids(rows.size() * width, padding);
   for (std::int64_t i = 0; i < std::ssize(rows); ++i) {
     std::copy_n(ids_.begin() + starts_[rows[i]], length(rows[i]), ids.begin() + i * width);
   }
-  return tensor(ids, {std::ssize(rows), width}, {.device = device});
+  return tensor(ids, {std::ssize(rows), width});
 }
 
 }  // namespace halfstep::data

@@ -33,8 +33,8 @@ class TokenRows {
   std::int64_t length(std::int64_t row) const { return starts_[row + 1] - starts_[row]; }
   const TokenLosses& losses() const { return losses_; }
 
-  /// int64, (rows, the longest's length).
-  Tensor batch(std::span<const std::int64_t> rows, std::int64_t padding, Device device) const;
+  /// int64, (rows, the longest's length), on the CPU.
+  Tensor batch(std::span<const std::int64_t> rows, std::int64_t padding) const;
 
  private:
   TokenRows() = default;

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <map>
 #include <set>
 #include <unordered_map>
 
@@ -48,6 +49,22 @@ std::int64_t count_characters(const std::vector<std::string_view>& texts) {
   return 128 + std::ssize(beyond_ascii);
 }
 
+/// SentencePiece considers only pieces that it has seen go on in two ways. In a text of few different words that leaves
+/// out even the commonest, so these lines show each of them with two endings.
+std::vector<std::string> common_words_with_endings(const std::vector<std::string_view>& texts) {
+  constexpr int common = 20;
+  std::map<std::string_view, int> counts;
+  std::vector<std::string> lines;
+  for (std::string_view rest : texts) {
+    while (!rest.empty()) {
+      const std::string_view word = rest.substr(0, rest.find(' '));
+      rest.remove_prefix(std::min(word.size() + 1, rest.size()));
+      if (++counts[word] == common) lines.push_back(fmt::format("{0}, {0}.", word));
+    }
+  }
+  return lines;
+}
+
 }  // namespace
 
 struct Tokenizer::Vocabulary {
@@ -85,12 +102,16 @@ Tokenizer Tokenizer::load(const std::filesystem::path& file) {
 }
 
 Tokenizer Tokenizer::train(const std::vector<std::string_view>& texts, std::int64_t pieces) {
-  Sentences sentences(texts);
+  const std::vector<std::string> extra = common_words_with_endings(texts);
+  std::vector<std::string_view> all = texts;
+  all.insert(all.end(), extra.begin(), extra.end());
+  Sentences sentences(all);
   std::string model;
   const std::unordered_map<std::string, std::string> settings = {
       {"vocab_size", std::to_string(std::max(pieces, 2 * count_characters(texts)))},
       {"hard_vocab_limit", "false"},
       {"character_coverage", "1"},
+      {"max_sentencepiece_length", pieces < 1000 ? "8" : "16"},  // Few pieces go further if they are short.
       {"pad_id", std::to_string(pad_id)},
       {"eos_id", std::to_string(end_id)},
       {"unk_id", std::to_string(unknown_id)},
@@ -133,9 +154,11 @@ std::string Tokenizer::decode(const std::vector<std::int64_t>& ids) const {
   std::string text;
   for (const std::int64_t id : ids) {
     if (id <= unknown_id || id >= size()) continue;
-    text += id < size() - sentinels ? vocabulary_->pieces.IdToPiece(static_cast<int>(id)) : ' ' + sentinel(size() - 1 - id);
+    text +=
+        id < size() - sentinels ? vocabulary_->pieces.IdToPiece(static_cast<int>(id)) : ' ' + sentinel(size() - 1 - id);
   }
-  for (std::size_t at = 0; (at = text.find(space_mark, at)) != std::string::npos;) text.replace(at, space_mark.size(), " ");
+  for (std::size_t at = 0; (at = text.find(space_mark, at)) != std::string::npos;)
+    text.replace(at, space_mark.size(), " ");
   return text.erase(0, text.starts_with(' ') ? 1 : 0);
 }
 

@@ -114,10 +114,11 @@ void check_batch_norm(const Tensor& x, const BatchNormOptions& options) {
   }
 }
 
-void track_statistics(const Normalisation& n, const BatchNormOptions& options) {
-  backend_of(n.x).track({n.mean.dtype(), n.x.size(1), n.x.numel() / n.x.size(1), options.momentum, n.mean.data(),
-                         n.variance.data(), options.running_mean.data(), options.running_var.data(),
-                         data_of<std::int64_t>(options.num_batches_tracked)});
+/// `count` is of the values in a channel.
+void track_statistics(const Tensor& mean, const Tensor& variance, std::int64_t count, const BatchNormOptions& options) {
+  backend_of(mean).track({mean.dtype(), mean.numel(), count, options.momentum, mean.data(), variance.data(),
+                          options.running_mean.data(), options.running_var.data(),
+                          data_of<std::int64_t>(options.num_batches_tracked)});
   for (const Tensor& buffer : {options.running_mean, options.running_var, options.num_batches_tracked}) {
     if (buffer.defined()) buffer.impl().storage->mark_written();
   }
@@ -139,8 +140,9 @@ Tensor detail::plain_batch_norm(const Tensor& x, const Tensor& gamma, const Tens
   return cast(standard * reshape(gamma, column) + reshape(beta, column), x.dtype());
 }
 
-Tensor batch_norm(const Tensor& x, const BatchNormOptions& options) {
-  const Call given(Op::batch_norm, {x, options.weight, options.bias}, {.optional_from = 1});
+Tensor batch_norm(const Tensor& input, const BatchNormOptions& options) {
+  const Call given(Op::batch_norm, {input, options.weight, options.bias}, {.optional_from = 1});
+  const Tensor& x = given[0];
   given.require_floating();
   check_batch_norm(x, options);
   const auto parameter = [&](const Tensor& tensor, double otherwise) {
@@ -162,7 +164,11 @@ Tensor batch_norm(const Tensor& x, const BatchNormOptions& options) {
   }
   const Tensor y = n.new_image();
   n.run({.order = 0, .outputs = {y.data()}, .beta = call[2].data()});
-  if (options.training && options.running_mean.defined() && !context().replaying) track_statistics(n, options);
+  if (options.training && options.running_mean.defined()) {
+    Postponed::side_effect([mean = n.mean, variance = n.variance, count = x.numel() / x.size(1), options] {
+      track_statistics(mean, variance, count, options);
+    });
+  }
 
   return call.record(y, keep::x0 | keep::x1,
                      [training = options.training, eps = options.eps](const Backward& b) {

@@ -15,7 +15,7 @@ Tensor cast(const Tensor& x, DType dtype) {
   if (x.defined() && x.dtype() == dtype) return x;
   const Call call(Op::cast, {x});
   if (is_floating(dtype)) return call.record(copy_of(x, dtype), keep::nothing, pass_through);
-  if (dtype == boolean) return copy_of(x, dtype);  // A comparison with zero.
+  if (dtype == boolean) return call.unrecorded(copy_of(x, dtype));  // A comparison with zero.
   return call.record(copy_of(x, dtype), keep::nothing, [dtype](const Backward& /*backward*/) -> Gradients {
     fail("cast: a cast to {} has no derivative. If the result is meant as a constant, cast hs::detach(x).", dtype);
   });

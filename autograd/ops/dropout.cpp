@@ -22,7 +22,7 @@ Tensor detail::apply_mask(const Tensor& x, const DropoutMask& mask) {
   if (!mask.is_on()) return x;
   const Call call(Op::dropout, {contiguous(x)});
   call.require_floating();
-  const Tensor y = empty(x.shape(), x.dtype(), x.device());
+  const Tensor y = empty(x.shape(), call.dtype(), x.device());
   if (y.numel() > 0) call.backend().run(kernels::Dropout{flat_of(y), call[0].data(), mask});
   return call.record(y, keep::nothing, [mask](const Backward& b) -> Gradients { return {apply_mask(b.dy(), mask)}; });
 }

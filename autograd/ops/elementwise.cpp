@@ -140,10 +140,10 @@ Tensor gelu(const Tensor& x, const GeluOptions& options) {
     return pointwise(Op::gelu, formula::Gelu(), {x},
                      {{keep::x0, [](const Point& p) { return gelu_backward(p.a.tensor(), p.dy); }}});
   }
-  const Call call(Op::gelu, {x});
+  const Call call(Op::gelu, {x}, {.kernel_widens = true});
   call.require_floating();
   const Tensor wide = cast(x, widened(x.dtype()));
-  return cast(wide / 2 * (1 + erf(wide / std::numbers::sqrt2)), x.dtype());
+  return cast(wide / 2 * (1 + erf(wide / std::numbers::sqrt2)), call.dtype());
 }
 
 Tensor sigmoid(const Tensor& x) {

@@ -90,7 +90,7 @@ Tensor pointwise(Op op, const kernels::formula::Any& formula, std::initializer_l
   }
   Tensor y = empty(shape, op == Op::compare ? boolean : dtype, call.device(), result_strides(call, shape));
   map_into(y, formula, dtype, {views.data(), operands.size()});
-  if (y.dtype() == boolean || !is_recorded(call.inputs())) return y;
+  if (y.dtype() == boolean || !is_recorded(call.inputs())) return call.unrecorded(y);
 
   PointwiseDerivative derivative{.count = operands.size()};
   std::ranges::copy(partials, derivative.partials.begin());

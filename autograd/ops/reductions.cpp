@@ -55,7 +55,7 @@ Tensor extreme(Op op, Reducer reducer, const Tensor& x, const Dims& dims, bool k
   const ReductionPlan reduction(call.name(), x.shape(), dims, keepdim);
   require(reduction.count > 0, "{}: there is nothing to choose from along {} of shape {}", call.name(), dims.list,
           x.shape());
-  return call.record(reduction.run(reducer, x, x.dtype()), keep::x0 | keep::y,
+  return call.record(reduction.run(reducer, call[0], call.dtype()), keep::x0 | keep::y,
                      [dims, kept = reduction.kept](const Backward& b) -> Gradients {
                        const Tensor winners = b.x(0) == reshape(b.y(), kept);
                        return {winners * (reshape(b.dy(), kept) / sum(winners, dims, {.keepdim = true}))};

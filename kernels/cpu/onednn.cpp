@@ -57,7 +57,7 @@ std::optional<Plan> plan_if_fit(const dnnl::primitive_desc_base& description, DT
 }
 
 bool matmul(const View& out, const View& a, const View& b, bool accumulate) {
-  if (!is_native(out.dtype) && !(out.dtype == float32 && out.shape[0] > 1 && getenv("DN"))) return false;
+  if (!is_native(out.dtype)) return false;
   const auto layout = [](const View& view) {
     return Layout({view.shape[0], view.shape[1], view.shape[2]}, data_type(view.dtype),
                   {view.strides[0], view.strides[1], view.strides[2]});

@@ -1,4 +1,4 @@
-// Matmul and convolution through oneDNN, for FP32 and for the 16-bit types that the processor has.
+// Through oneDNN: convolution, and matmul in the 16-bit types that the processor has.
 #pragma once
 
 #include <memory>

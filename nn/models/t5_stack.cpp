@@ -106,7 +106,10 @@ class Residual : public Layer<Residual<Inner>> {
  public:
   template <class... Arguments>
   Residual(const char* name, const T5Options& o, const Arguments&... arguments)
-      : inner(o, arguments...), norm_(o.d_model, {o.layer_norm_epsilon}), dropout_(o.dropout_rate), recompute_(o.recompute) {
+      : inner(o, arguments...),
+        norm_(o.d_model, {o.layer_norm_epsilon}),
+        dropout_(o.dropout_rate),
+        recompute_(o.recompute) {
     this->add(name, inner);
     this->add("layer_norm", norm_);
   }
@@ -152,7 +155,7 @@ class Stack::Block : public Layer<Block> {
   }
 
   /// Only the first block has one, and all use it.
-  const nn::Embedding& position_bias() const { return *self_.inner.bias(); }  // NOLINT(bugprone-unchecked-optional-access)
+  const nn::Embedding& position_bias() const { return *self_.inner.bias(); }
 
  private:
   Residual<Attention> self_;
@@ -164,7 +167,8 @@ Stack::Stack(const T5Options& options, Initialiser initial, bool is_decoder)
     : options_(options), is_decoder_(is_decoder), final_norm_(options.d_model, {options.layer_norm_epsilon}) {
   const std::int64_t depth = is_decoder ? options.num_decoder_layers.value_or(options.num_layers) : options.num_layers;
   for (std::int64_t i = 0; i < depth; ++i) {
-    add("block." + std::to_string(i), *blocks_.emplace_back(std::make_unique<Block>(options, initial, is_decoder, i == 0)));
+    add("block." + std::to_string(i),
+        *blocks_.emplace_back(std::make_unique<Block>(options, initial, is_decoder, i == 0)));
   }
   add("final_layer_norm", final_norm_);
 }
@@ -202,7 +206,9 @@ std::int64_t bucket_of(std::int64_t distance, bool is_decoder, const T5Options& 
   const std::int64_t far = is_decoder ? std::max<std::int64_t>(-distance, 0) : std::abs(distance);
   const std::int64_t exact = buckets / 2;
   if (far < exact) return first + far;
-  const auto octaves = [exact](std::int64_t at) { return std::log(static_cast<float>(at) / static_cast<float>(exact)); };
+  const auto octaves = [exact](std::int64_t at) {
+    return std::log(static_cast<float>(at) / static_cast<float>(exact));
+  };
   const float share = octaves(far) / octaves(options.relative_attention_max_distance);
   return first + std::min(exact + static_cast<std::int64_t>(share * static_cast<float>(buckets - exact)), buckets - 1);
 }

@@ -1,3 +1,5 @@
+#include <atomic>
+
 #include "halfstep/apps/data/image_set.h"
 #include "halfstep/tests/apps/fixtures.h"
 
@@ -21,7 +23,7 @@ TEST_CASE("the embedded sample is the start of Fashion-MNIST") {
   CHECK(held.labels.size() == 1000);
   CHECK(Labels(sample.train.labels.begin(), sample.train.labels.begin() + 5) == Labels{9, 0, 0, 3, 0});
   CHECK(Labels(held.labels.begin(), held.labels.begin() + 5) == Labels{9, 2, 1, 1, 6});
-  CHECK(hs::sum(pixels_of(sample.train.read(0))).item() == 3 * 76247);
+  CHECK(hs::sum(pixels_of(sample.train.read(0, 224))).item() == 3 * 76247);
 }
 
 TEST_CASE("IDX files read alike whether gzipped or not, and by either usual name") {
@@ -35,8 +37,8 @@ TEST_CASE("IDX files read alike whether gzipped or not, and by either usual name
   write_file(folder / "T10K-labels.idx1-ubyte", pack(idx_bytes({1}, "\x02")));
   const hs::data::ImageSplits splits = open_images(folder.path());
   CHECK(splits.train.labels == Labels{7, 1});
-  check_close(pixels_of(splits.train.read(1)), {3, 3, 3, 255, 255, 255}, 0);
-  check_close(pixels_of(splits.validation.value().read(0)), {97, 98, 99}, 0);
+  check_close(pixels_of(splits.train.read(1, 224)), {3, 3, 3, 255, 255, 255}, 0);
+  check_close(pixels_of(splits.validation.value().read(0, 224)), {97, 98, 99}, 0);
   CHECK(open_images(folder / "t10k-images.idx3-ubyte").train.labels == Labels{2});
 }
 
@@ -65,7 +67,7 @@ TEST_CASE("an IDX file that is cut short or inconsistent is refused by name") {
   refuses("<!DOCTYPE html>", "not an IDX file");
 }
 
-TEST_CASE("class folders are read in sorted order, without hidden files") {
+TEST_CASE("F1: class folders are read in sorted order, without hidden files") {
   const TemporaryFolder folder;
   const std::string above = GENERATE("", "Train/");
   const hs::data::Image image = tinted(9, 16, 200, 100, 20);
@@ -81,8 +83,8 @@ TEST_CASE("class folders are read in sorted order, without hidden files") {
   CHECK(splits.validation.has_value() == !above.empty());
   CHECK(splits.train.classes == std::vector<std::string>{"bus", "train"});
   CHECK(splits.train.labels == Labels{0, 0, 1});
-  check_close(pixels_of(splits.train.read(0)), pixels_of(image), 10);
-  check_close(pixels_of(splits.train.read(1)), pixels_of(image), 0);
+  check_close(pixels_of(splits.train.read(0, 224)), pixels_of(image), 10);
+  check_close(pixels_of(splits.train.read(1, 224)), pixels_of(image), 0);
   CHECK(hs::data::natural_side(splits.train) == 9);
 }
 
@@ -98,7 +100,7 @@ TEST_CASE("an image that cannot be read is named") {
   const hs::data::Image image = tinted(40, 40, 0, 0, 0);
   const auto refuses = [&](const std::string& bytes, const std::string& reason) {
     write_file(folder / "a/x.png", bytes);
-    check_error([&] { hs::data::ImageSet(open_images(folder.path()).train, 8); }, {"a/x.png", reason});
+    check_error([&] { hs::data::ImageSet(open_images(folder.path()).train, {8}); }, {"a/x.png", reason});
   };
   refuses("", "neither a JPEG nor a PNG");
   refuses(png_bytes(image).substr(0, 200), "damaged PNG");
@@ -107,31 +109,81 @@ TEST_CASE("an image that cannot be read is named") {
   check_error([&] { open_images(folder / "nowhere"); }, {"nowhere", "no such"});
 }
 
-TEST_CASE("resizing averages away fine detail and keeps the centre") {
-  hs::data::Image stripes{32, 96};
-  for (int i = 0; i < 32 * 96; ++i) {
-    const int x = i % 96;
-    stripes.pixels.insert(stripes.pixels.end(), 3, x < 24 || x >= 72 ? 0 : (x % 2 == 0 ? 100 : 200));
-  }
-  check_close(pixels_of(hs::data::resize_square(stripes, 4)), Values(48, 150), 0);
+TEST_CASE("an image that claims too many pixels is refused before any is decoded") {
+  const TemporaryFolder folder;
+  std::string bytes = jpeg_bytes(tinted(8, 8, 0, 0, 0));
+  bytes.replace(bytes.find("\xff\xc0") + 5, 4, "\xf0\xf0\xf0\xf0");
+  write_file(folder / "x.jpg", bytes);
+  check_error([&] { hs::data::read_image(folder / "x.jpg", 224); }, {"x.jpg", "61680 by 61680", "300 million"});
 }
 
-TEST_CASE("batches are normalised, and augmentation only shifts and mirrors") {
-  hs::manual_seed(0);
+TEST_CASE("EXIF's eight orientations each turn a photo upright") {
+  const TemporaryFolder folder;
+  hs::data::Image stored{16, 32};
+  for (int i = 0; i < 16 * 32; ++i) stored.pixels.insert(stored.pixels.end(), 3, i / 32 / 8 * 120 + i % 32 / 16 * 60);
+  // Which of the stored corners, numbered in reading order, are then at the top left and the top right.
+  const std::vector<Values> corners = {{0, 1}, {1, 0}, {3, 2}, {2, 3}, {0, 2}, {2, 0}, {3, 1}, {1, 3}};
+  for (int orientation = 1; orientation <= 8; ++orientation) {
+    write_file(folder / "x.jpg", with_orientation(jpeg_bytes(stored), orientation));
+    const hs::data::Image image = hs::data::read_image(folder / "x.jpg");
+    CHECK(image.width == (orientation < 5 ? 32 : 16));
+    check_close(hs::tensor({image.pixels[0] / 60.0, image.pixels[3 * image.width - 1] / 60.0}, {2}),
+                corners[orientation - 1], 0.05);
+  }
+  CHECK(hs::data::read_image(folder / "x.jpg", 4).width == 4);
+}
+
+TEST_CASE("CIFAR-10 and CIFAR-100 are read in their binary form") {
+  const TemporaryFolder folder;
+  const std::string planes = std::string(1024, 10) + std::string(1023, 20) + '\x15' + std::string(1024, 30);
+  write_file(folder / "ten/cifar-10-batches-bin/data_batch_1.bin", '\x02' + planes);
+  write_file(folder / "ten/cifar-10-batches-bin/data_batch_2.bin", '\x01' + planes + '\x00' + planes);
+  write_file(folder / "ten/cifar-10-batches-bin/test_batch.bin", '\x01' + planes);
+  write_file(folder / "ten/cifar-10-batches-bin/batches.meta.txt", "airplane\nautomobile\nbird\n\n");
+  const hs::data::ImageSplits ten = open_images(folder / "ten");
+  CHECK(ten.train.labels == Labels{2, 1, 0});
+  CHECK(ten.train.classes.size() == 3);
+  CHECK(ten.validation.value().labels == Labels{1});
+  check_close(hs::slice(hs::flatten(pixels_of(ten.train.read(2, 32))), 0, -6), {10, 20, 30, 10, 21, 30}, 0);
+  write_file(folder / "hundred/train.bin", "\x03\x63" + planes);
+  CHECK(open_images(folder / "hundred").train.labels == Labels{99});
+  write_file(folder / "hundred/train.bin", planes);
+  check_error([&] { open_images(folder / "hundred"); }, {"train.bin", "CIFAR-100", "3074"});
+}
+
+TEST_CASE("resizing averages away fine detail, and keeps the middle of a panorama") {
+  hs::data::Image stripes{32, 160};
+  for (int i = 0; i < 32 * 160; ++i) {
+    const int x = i % 160;
+    stripes.pixels.insert(stripes.pixels.end(), 3, x < 32 || x >= 128 ? 0 : (x % 2 == 0 ? 100 : 200));
+  }
+  const hs::data::Filter filter = GENERATE(hs::data::Filter::bilinear, hs::data::Filter::bicubic);
+  check_close(pixels_of(hs::data::resize(stripes, 4, filter)), Values(4 * 8 * 3, 150), 0);
+}
+
+TEST_CASE("batches are normalised, augmentation only crops and mirrors, and streaming changes nothing") {
   const hs::data::Image image{2, 2, {0, 0, 0, 85, 85, 85, 170, 170, 170, 255, 255, 255}};
-  const hs::data::ImageSet set(
-      {.name = "", .labels = {0}, .read = [&](std::int64_t) { return hs::data::Image(image); }}, 2);
-  const Labels repeated(200, 0);
-  const Tensor standard = set.batch(repeated, set.measure(repeated));
+  std::atomic<int> reads = 0;
+  const hs::data::ImageSource source{.name = "", .labels = Labels(400), .read = [&](std::int64_t, std::int64_t) {
+                                       ++reads;
+                                       return hs::data::Image(image);
+                                     }};
+  const hs::data::ImageSet set(source, {2});
+  const Labels& all = set.readable();
+  const Tensor standard = set.batch(all, set.measure(all));
   check_close(hs::mean(standard), {0});
   check_close(hs::var(standard, {}, {.correction = 0}), {1});
 
   const hs::data::Normalisation thirds{{0, 0, 0}, {1.0 / 3, 1.0 / 3, 1.0 / 3}};
-  const auto mean_image = [&](const hs::data::Augmentation& how) {
-    return hs::mean(set.batch(repeated, thirds, how), {0, 1});
-  };
-  check_close(mean_image({.flip = true}), {0.5, 0.5, 2.5, 2.5}, 0.1);
-  check_close(mean_image({.shift = 1}), {1, 4.0 / 3, 5.0 / 3, 2}, 0.2);
+  const auto augmented = [&](const hs::data::Augmentation& how) { return set.batch(all, thirds, how); };
+  check_close(hs::mean(augmented({.flip = true}), {0, 1}), {0.5, 0.5, 2.5, 2.5}, 0.1);
+  check_close(hs::mean(augmented({.shift = 1}), {0, 1}), {1, 4.0 / 3, 5.0 / 3, 2}, 0.2);
+  CHECK(relative_error({augmented({.shift = 1, .epoch = 1})}, {augmented({.shift = 1})}) > 0.1);
+  CHECK(reads == 400);
+
+  const hs::data::ImageSet streamed(source, {2}, {.cache_bytes = 100 * 12});
+  check_close(streamed.batch(all, thirds, hs::data::Augmentation{.shift = 1}), augmented({.shift = 1}), 0);
+  CHECK(reads == 400 + 400 + 300);
 }
 
 }  // namespace test

@@ -69,6 +69,16 @@ std::string jpeg_bytes(const hs::data::Image& image) {
   return bytes;
 }
 
+std::string with_orientation(const std::string& jpeg, int orientation) {
+  using namespace std::string_literals;
+  const auto segment = [](const std::string& data) {
+    return "\xff\xe1\0"s + static_cast<char>(data.size() + 2) + data;
+  };
+  const std::string exif = "Exif\0\0MM\0*\0\0\0\x08\0\x01\x01\x12\0\x03\0\0\0\x01\0"s + static_cast<char>(orientation) +
+                           std::string(6, '\0');
+  return jpeg.substr(0, 2) + segment("<x:xmpmeta/>") + segment(exif) + jpeg.substr(2);
+}
+
 hs::data::Image tinted(std::int64_t height, std::int64_t width, int red, int green, int blue) {
   const Tensor colour = hs::tensor(std::vector<std::int64_t>{red, green, blue}, {3});
   return {height, width, (colour + hs::randint(8, {height, width, 3})).to_vector<std::uint8_t>()};

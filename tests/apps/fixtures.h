@@ -13,6 +13,8 @@ std::string gzipped(const std::string& bytes);
 /// With `linear` it declares a gamma of 1, and has 16 bits for each value.
 std::string png_bytes(const hs::data::Image& image, bool linear = false);
 std::string jpeg_bytes(const hs::data::Image& image);
+/// Adds EXIF data, behind an XMP block as some editors leave it.
+std::string with_orientation(const std::string& jpeg, int orientation);
 
 /// One colour, with a little noise.
 hs::data::Image tinted(std::int64_t height, std::int64_t width, int red, int green, int blue);

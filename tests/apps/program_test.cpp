@@ -1,79 +1,8 @@
-// The halfstep program, run as a user would run it.
-#include <fcntl.h>
-#include <spawn.h>
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <nlohmann/json.hpp>
-#include <sstream>
 
-#include "halfstep/core/file.h"
-#include "halfstep/tests/apps/fixtures.h"
+#include "halfstep/tests/apps/workplace.h"
 
 namespace test {
-namespace {
-
-namespace fs = std::filesystem;
-using Json = nlohmann::json;
-using hs::detail::read_file;
-
-struct Finished {
-  Json json() const {
-    INFO(errors);
-    REQUIRE(status == 0);
-    return Json::parse(output);
-  }
-
-  int status;
-  std::string output;
-  std::string errors;
-};
-
-/// A folder to work in, with 12 tiny photos in two classes.
-struct Workplace {
-  Workplace() {
-    hs::manual_seed(0);
-    for (int i = 0; i < 6; ++i) {
-      write_file(folder / ("photos/red/" + std::to_string(i) + ".png"), png_bytes(tinted(10, 12, 200, 20 + i, 20)));
-      write_file(folder / ("photos/blue\x1b[2J/" + std::to_string(i) + ".jpg"),
-                 jpeg_bytes(tinted(14, 10, 20, 20 + i, 200)));
-    }
-  }
-
-  /// The arguments are split at spaces, and no shell sees them.
-  Finished run(const std::string& line) const {
-    std::vector<std::string> words = {fs::read_symlink("/proc/self/exe").parent_path() / "halfstep"};
-    std::istringstream stream(line);
-    for (std::string word; stream >> word;) words.push_back(word);
-    std::vector<char*> arguments(words.size() + 1);
-    std::ranges::transform(words, arguments.begin(), [](std::string& word) { return word.data(); });
-
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_addchdir_np(&actions, folder.path().c_str());
-    posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "stdout", O_WRONLY | O_CREAT | O_TRUNC, 0600);
-    posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "stderr", O_WRONLY | O_CREAT | O_TRUNC, 0600);
-    pid_t child = 0;
-    int status = posix_spawn(&child, arguments[0], &actions, nullptr, arguments.data(), environ);
-    posix_spawn_file_actions_destroy(&actions);
-    REQUIRE(status == 0);
-    waitpid(child, &status, 0);
-    return {WIFEXITED(status) ? WEXITSTATUS(status) : -1, read_file(folder / "stdout"), read_file(folder / "stderr")};
-  }
-
-  void check_refused(const std::string& line, int status, const std::vector<std::string>& parts) const {
-    INFO(line);
-    const Finished finished = run(line);
-    CHECK(finished.status == status);
-    CHECK(finished.output.empty());
-    check_contains(finished.errors, parts);
-  }
-
-  TemporaryFolder folder;
-};
-
-}  // namespace
 
 TEST_CASE("train, eval and predict agree on a folder of photos", "[program]") {
   const Workplace place;
@@ -136,6 +65,45 @@ TEST_CASE("a short last window makes a step, a tenth is held out, and --recomput
   check_contains(read_file(place.folder / "plain/metrics.jsonl"), {"hessian_trace"});
 }
 
+TEST_CASE("an unreadable image is named, skipped and counted, and many stop the run", "[program]") {
+  const Workplace place;
+  const std::string command = "resnet18 train --data photos --steps 1 --image-size 8 --freeze layer* --json";
+  const Json clean = place.run(command).json();
+  write_file(place.folder / "photos/red/00.jpg", "");
+  write_file(place.folder / "photos/red/IMG_1.HEIC", "ftypheic");
+  const Finished skipping = place.run(command);
+  check_contains(skipping.errors, {"photos/red/00.jpg", "IMG_1.HEIC", "skipped: 2 of 14"});
+  CHECK(skipping.json()["loss"] == clean["loss"]);
+  CHECK(
+      place.run("resnet18 predict --weights runs/resnet18-1 --json photos/red/00.jpg photos/red/0.png").json().size() ==
+      1);
+  place.check_refused("resnet18 predict --weights runs/resnet18-1 photos/red/00.jpg", 1, {"00.jpg"});
+  for (int i = 0; i < 4; ++i) write_file(place.folder / ("photos/red/" + std::to_string(i) + ".png"), "junk");
+  place.check_refused(command, 1, {"6 of 14 images", "too many", "0.png"});
+}
+
+TEST_CASE("timm's weights bring their preprocessing, and get a new head for other classes", "[program]") {
+  const Workplace place;
+  const hs::StateDict start = hs::nn::ResNet18({.classes = 5}).state_dict();
+  write_file(place.folder / "timm/config.json",
+             R"({"architecture": "resnet18", "pretrained_cfg": {"input_size": [3, 32, 32],
+      "interpolation": "bicubic", "crop_pct": 0.8, "mean": [0.5, 0.4, 0.3], "std": [0.2, 0.2, 0.2]}})");
+  hs::save(place.folder / "timm/model.safetensors", start);
+  // The last batch has one image, which batch norm cannot take statistics of.
+  place
+      .run(
+          "resnet18 train --data photos --weights timm --epochs 1 --batch 5 --freeze conv1 --freeze layer[123] --out "
+          "run --json")
+      .json();
+  const Json config = Json::parse(read_file(place.folder / "run/config.json"));
+  CHECK((config["image_size"] == 32 && config["crop_pct"] == 0.8 && config["interpolation"] == "bicubic" &&
+         config["mean"][2] == 0.3));
+  const hs::StateDict tuned = hs::load(place.folder / "run/model.safetensors");
+  CHECK(tuned.at("fc.weight").size(0) == 2);
+  CHECK(relative_error({tuned.at("layer3.1.conv2.weight")}, {start.at("layer3.1.conv2.weight")}) == 0);
+  CHECK(relative_error({tuned.at("layer4.1.conv2.weight")}, {start.at("layer4.1.conv2.weight")}) > 0);
+}
+
 TEST_CASE("bad usage exits with 2, and bad data with 1, leaving no folder", "[program]") {
   const Workplace place;
   place.check_refused("resnet18 train --precision fp8", 2, {"--precision", "fp8"});
@@ -144,7 +112,7 @@ TEST_CASE("bad usage exits with 2, and bad data with 1, leaving no folder", "[pr
   place.check_refused("resnet18 train --device gpu", 2, {"--device", "gpu"});
   place.check_refused("resnet18 eval", 2, {"--weights"});
   place.check_refused("resnet18 train --data photos --optimizer adamw --momentum 0.5", 2, {"--momentum", "--beta1"});
-  place.check_refused("resnet18 train --data photos --keep-fp32 layer9", 2, {"'layer9' matches nothing"});
+  place.check_refused("resnet18 train --data photos --keep-fp32 layer9", 2, {"'layer9' matches no module", "'layer1'"});
   place.check_refused("resnet18 train --device cuda:99", 1, {"cuda:99"});
   place.check_refused("resnet18 train --data nowhere", 1, {"nowhere"});
   place.check_refused("resnet18 train --image-size 16384 --device cpu", 1, {"out of memory"});

@@ -216,7 +216,8 @@ TEST_CASE("op table: a fused op matches its plain twin", "[device][ops]") {
 
 TEST_CASE("op table: every op has a row", "[ops]") {
   struct Spy final : hs::detail::CastHook {
-    std::optional<hs::DType> choose(hs::detail::Op op, hs::DType /*widest*/) const override {
+    std::optional<hs::DType> choose(hs::detail::Op op, std::span<const Tensor> /*inputs*/,
+                                    hs::DType /*widest*/) const override {
       seen.insert(op);
       return std::nullopt;
     }

@@ -76,6 +76,30 @@ TEST_CASE("large reductions, norms and products match FP64", "[device]") {
   check_against_fp64([](const auto& x) { return hs::relu(x[0] * x[1]); }, {{3, 20011}, {3, 20011}}, device);
 }
 
+TEST_CASE("large products match FP64 in every layout, with ragged edges and several blocks", "[device]") {
+  FOR_EACH_DEVICE();
+  const Operation linear = [](const auto& x) { return hs::linear(x[0], x[1], x[2]); };
+  for (const std::int64_t rows : {1, 3, 203}) check_against_fp64(linear, {{rows, 531}, {301, 531}, {301}}, device);
+  check_against_fp64([](const auto& x) { return hs::matmul(hs::transpose(x[0], 1, 2), x[1]); },
+                     {{9, 37, 29}, {9, 37, 50}}, device);
+}
+
+TEST_CASE("large attention, RMS norm and cross entropy match FP64", "[device]") {
+  FOR_EACH_DEVICE();
+  check_against_fp64(
+      [](const auto& x) {
+        return hs::scaled_dot_product_attention(x[0], x[1], x[2], {.dropout_p = 0.25, .is_causal = true});
+      },
+      {{2, 3, 70, 24}, {2, 3, 131, 24}, {2, 3, 131, 40}}, device);
+  check_against_fp64([](const auto& x) { return hs::rms_norm(x[0], {1031}, {.weight = x[1]}); }, {{45, 1031}, {1031}},
+                     device);
+  check_against_fp64(
+      [](const auto& x) {
+        return hs::cross_entropy(x[0], hs::arange(20, {.device = x[0].device()}), {.reduction = hs::Reduction::none});
+      },
+      {{20, 5003}}, device);
+}
+
 TEST_CASE("our CPU kernels give the same bits with any number of threads") {
   const int threads = hs::num_threads();
   const auto run = [](int count) {

@@ -18,7 +18,7 @@ struct Case {
     source.labels.resize(3 * batch);
     std::vector<std::int64_t> indices(source.labels.size());
     std::iota(indices.begin(), indices.end(), 0);
-    images = hs::reshape(hs::data::ImageSet(source, side).batch(indices, {}), {3, batch, 3, side, side});
+    images = hs::reshape(hs::data::ImageSet(source, {side}).batch(indices, {}), {3, batch, 3, side, side});
     labels = hs::tensor(source.labels, {3, batch});
     write("start", start);
     write("data", {{"images", images}, {"labels", labels}});

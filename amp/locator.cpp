@@ -1,0 +1,84 @@
+#include "halfstep/amp/locator.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "halfstep/amp/dispatch_table.h"
+#include "halfstep/autograd/raw.h"
+
+namespace halfstep::detail {
+namespace {
+
+using Kind = Origin::Kind;
+
+bool is_clean(const Tensor& tensor) {
+  return !tensor.defined() || !is_floating(tensor.dtype()) || finite_check({&tensor, 1}, tensor.device()).item() == 0;
+}
+
+bool holds_nan(const Tensor& tensor) {
+  return std::ranges::any_of(tensor.to_vector(), [](float value) { return std::isnan(value); });
+}
+
+std::uint64_t serial_of(const Tensor& tensor) { return tensor.impl().storage->serial(); }
+
+}  // namespace
+
+void Locator::enter(Op op, const CastHook* /*hook*/) {
+  if (depth_++ == 0) called_ = {module_path(), op};
+}
+
+void Locator::visit(const Node& node, std::span<const Tensor> /*cotangents*/) {
+  // A leaf's gradient is summed in FP32, so the op that has just sent one stays responsible for it.
+  if (const auto found = sites_.find(node.order); found != sites_.end()) visited_ = found->second;
+  if (!visited_) visited_ = called_;
+}
+
+Origin Locator::here(Kind kind, const Tensor& tensor) const {
+  return {kind, in_backward() ? *visited_ : called_, in_backward(), tensor.shape()};
+}
+
+std::optional<Origin> Locator::origin_of(const Tensor& tensor) const {
+  if (is_clean(tensor)) return std::nullopt;
+  const auto found = origins_.find(serial_of(tensor));
+  return found != origins_.end() ? found->second
+                                 : here(holds_nan(tensor) ? Kind::given_nan : Kind::given_infinity, tensor);
+}
+
+// A view has no precision of its own, so the op that made its values answers for their gradient.
+void Locator::note_node(std::span<const Tensor> inputs, const Tensor& output) {
+  if (!output.requires_grad()) return;
+  const bool is_view = only_moves(called_.op) && inputs[0].requires_grad();
+  const auto source = is_view ? sites_.find(inputs[0].impl().edge.node->order) : sites_.end();
+  sites_.emplace(output.impl().edge.node->order, source != sites_.end() ? source->second : called_);
+}
+
+void Locator::computed(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  for (const Tensor& output : outputs) {
+    note_node(inputs, output);
+    const bool is_in_place = output.is(inputs[0]);
+    if (!is_in_place && inputs[0].defined() && serial_of(output) == serial_of(inputs[0])) continue;  // A view.
+    if (is_clean(output)) continue;
+
+    std::optional<Origin> origin;
+    for (const Tensor& input : inputs) {
+      if (input.is(output) && !origins_.contains(serial_of(input))) continue;  // It was finite until now.
+      const std::optional<Origin> other = origin_of(input);
+      if (other && (!origin || other->kind > origin->kind)) origin = other;
+    }
+    if (!origin) {
+      // A 16-bit kernel may have made its NaN of an infinity that it never stored.
+      origin =
+          here(is_16_bit(output.dtype()) ? Kind::overflow : (holds_nan(output) ? Kind::nan : Kind::infinity), output);
+    }
+    latest_ = origins_.insert_or_assign(serial_of(output), *origin).first->second;
+  }
+}
+
+void Locator::require_finite(const Tensor& tensor) {
+  const std::optional<Origin> origin = origin_of(tensor);
+  if (!origin) return;
+  latest_ = origin;
+  throw NotFinite("a result is not finite");
+}
+
+}  // namespace halfstep::detail

@@ -1,0 +1,76 @@
+#include "halfstep/amp/mixed_precision.h"
+
+#include <algorithm>
+
+#include "halfstep/amp/mender.h"
+#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/core/check.h"
+#include "halfstep/core/json.h"
+
+namespace halfstep::amp {
+
+MixedPrecision::MixedPrecision(const Policy& policy, const MixedPrecisionOptions& options,
+                               std::vector<std::string> modules, std::vector<std::pair<std::string, Tensor>> parameters)
+    : impl_(std::make_shared<detail::Mender>(policy, options, std::move(modules), std::move(parameters))) {}
+
+const Policy& MixedPrecision::policy() const { return impl_->policy; }
+DType MixedPrecision::dtype() const { return impl_->options.dtype; }
+const GradScaler& MixedPrecision::scaler() const { return impl_->scaler; }
+const std::vector<Promotion>& MixedPrecision::promotions() const { return impl_->promotions; }
+
+void MixedPrecision::run_checked(const std::function<Tensor()>& work) const {
+  const RngState start = rng_state();
+  for (bool may_mend = true;; may_mend = false) {
+    try {
+      detail::Postponed side_effects;
+      const Autocast guard = autocast();
+      const Tensor result = work();
+      if (result.defined() && !all_finite(result))
+        throw NotFinite("run: the result is not finite, but is when it is run again");
+      return side_effects.run();
+    } catch (const NotFinite&) {
+      if (!may_mend || !impl_->mend({start, {}, [&](std::size_t /*only*/) { return work(); }})) throw;
+      set_rng_state(start);
+    }
+  }
+}
+
+Trace MixedPrecision::trace(const std::function<Tensor()>& loss_of) const {
+  const Autocast guard = autocast();
+  return amp::trace(loss_of, {.loss_scale = scaler().loss_scale()});
+}
+
+StateDict MixedPrecision::state_dict() const {
+  detail::Json list = detail::Json::array();
+  for (const Promotion& promotion : promotions()) list.push_back({promotion.kept, promotion.reason});
+  StateDict state = {{"promotions", detail::json_to_tensor(list)}};
+  if (impl_->has_started())
+    state.insert(
+        {{"first_loss", impl_->first_loss}, {"first_norms", impl_->first_norms}, {"last_loss", impl_->last_loss}});
+  if (impl_->good_scale) state["good_scale"] = tensor({*impl_->good_scale}, {}, {.dtype = float64});
+  return state;
+}
+
+void MixedPrecision::load_state_dict(const StateDict& state) const {
+  require(state.contains("promotions"),
+          "load_state_dict: the state has no 'promotions'. Is it from another kind of object?");
+  Policy policy = impl_->policy;
+  std::vector<Promotion> promotions;
+  for (const detail::Json& entry : detail::json_from_tensor(state.at("promotions"))) {
+    require(entry.is_array() && entry.size() == 2 && entry[0].is_string() && entry[1].is_string(),
+            "load_state_dict: 'promotions' is damaged");
+    promotions.push_back({entry[0], entry[1]});
+    policy.keep_fp32(promotions.back().kept);
+  }
+  impl_->check_fits(policy, state.contains("first_norms") ? state.at("first_norms") : Tensor());
+  impl_->policy = policy;
+  impl_->promotions = promotions;
+  if (state.contains("first_loss") && state.contains("first_norms") && state.contains("last_loss")) {
+    impl_->first_loss = state.at("first_loss");
+    impl_->first_norms = state.at("first_norms");
+    impl_->last_loss = state.at("last_loss");
+  }
+  if (state.contains("good_scale")) impl_->good_scale = state.at("good_scale").item();
+}
+
+}  // namespace halfstep::amp
