@@ -81,7 +81,7 @@ void Mender::note_loss(const Tensor& loss) {
   last_loss = loss;
   if (has_started() || !all_finite(loss)) return;
   first_norms = norms();
-  first_loss = loss;
+  first_loss = clone(loss);
 }
 
 void Mender::check_fits(const amp::Policy& saved, const Tensor& saved_norms) const {

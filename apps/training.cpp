@@ -71,6 +71,7 @@ class Trainer {
   Checkpointed objects() { return {task_.model(), *optimizer_, precision_.amp()}; }
 
   void begin() {
+    catch_interrupts();
     if (folder_.has_checkpoint())
       progress_ = load_checkpoint(folder_.path() / RunFolder::state_name, objects(), settings_);
     folder_.rewind(progress_.metrics_bytes, [&](const Json& record) { report_.add(record); });
@@ -84,7 +85,6 @@ class Trainer {
     } else {
       show_samples("Before training", task_.samples(precision_.amp()));
     }
-    catch_interrupts();
   }
 
   void take_step() {

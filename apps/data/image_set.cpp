@@ -159,22 +159,23 @@ Tensor ImageSet::batch(std::span<const std::int64_t> indices, const Normalisatio
   Tensor batch = detail::empty(shape, float32, Device::cpu(), detail::channels_last_strides(shape));
   const auto is_cached = [&](std::int64_t index) { return !entries_[index].image.pixels.empty(); };
 
-  on_threads(std::ranges::all_of(indices, is_cached) ? 1 : threads_, shape[0],
-             [&](std::int64_t n, bool /*is_this_thread*/) {
-               const Image streamed = is_cached(indices[n]) ? Image() : scale(decode(indices[n]));
-               const Image& image = is_cached(indices[n]) ? entries_[indices[n]].image : streamed;
-               const Window window = window_for(image, side, augmentation, indices[n]);
-               float* out = static_cast<float*>(batch.data()) + n * side * side * 3;
-               for (std::int64_t y = 0; y < side; ++y) {
-                 const std::uint8_t* row =
-                     &image.pixels[std::clamp<std::int64_t>(window.top + y, 0, image.height - 1) * image.width * 3];
-                 for (std::int64_t x = 0; x < side; ++x) {
-                   const std::int64_t column = window.left + (window.mirrored ? side - 1 - x : x);
-                   const std::uint8_t* pixel = row + std::clamp<std::int64_t>(column, 0, image.width - 1) * 3;
-                   for (std::size_t c = 0; c < 3; ++c) *out++ = values[c][pixel[c]];
-                 }
-               }
-             });
+  on_threads(
+      std::ranges::all_of(indices, is_cached) ? 1 : threads_, shape[0], [&](std::int64_t n, bool /*is_this_thread*/) {
+        const Image streamed = is_cached(indices[n]) ? Image() : scale(decode(indices[n]));
+        const Image& image = is_cached(indices[n]) ? entries_[indices[n]].image : streamed;
+        const Window window =
+            window_for(image, side, augmentation, std::ranges::lower_bound(readable_, indices[n]) - readable_.begin());
+        float* out = static_cast<float*>(batch.data()) + n * side * side * 3;
+        for (std::int64_t y = 0; y < side; ++y) {
+          const std::uint8_t* row =
+              &image.pixels[std::clamp<std::int64_t>(window.top + y, 0, image.height - 1) * image.width * 3];
+          for (std::int64_t x = 0; x < side; ++x) {
+            const std::int64_t column = window.left + (window.mirrored ? side - 1 - x : x);
+            const std::uint8_t* pixel = row + std::clamp<std::int64_t>(column, 0, image.width - 1) * 3;
+            for (std::size_t c = 0; c < 3; ++c) *out++ = values[c][pixel[c]];
+          }
+        }
+      });
   return batch;
 }
 

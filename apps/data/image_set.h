@@ -33,7 +33,7 @@ struct Augmentation {
   std::int64_t shift = 0;
   /// Mirrors half of the images.
   bool flip = false;
-  /// What happens to an image depends only on these and on its index.
+  /// What happens to an image depends only on these and on its place among the readable ones.
   std::uint64_t seed = 0;
   std::uint64_t epoch = 0;
 };

@@ -146,7 +146,7 @@ TEST_CASE("a run folder of format 1 opens and resumes") {
   check_close(place.run("t5 eval --weights run --data pairs.tsv --precision fp16 --json").json()["loss"], loss, 0.01);
   const Finished resumed = place.run(
       "t5 train --weights t5 --data pairs.tsv --valid pairs.tsv --batch 5 --optimizer adahessian --precision fp16 "
-      "--schedule constant --warmup 0 --json --steps 8 --out run --resume");
+      "--init-scale 64 --schedule constant --warmup 0 --json --steps 8 --out run --resume");
   check_contains(resumed.errors, {"Resuming after step 6"});
   CHECK(resumed.json()["loss"] < loss);
   CHECK(resumed.json()["promoted"].size() == 1);

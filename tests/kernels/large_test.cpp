@@ -95,9 +95,9 @@ TEST_CASE("large attention, RMS norm and cross entropy match FP64", "[device]") 
                      device);
   check_against_fp64(
       [](const auto& x) {
-        return hs::cross_entropy(x[0], hs::arange(20, {.device = x[0].device()}), {.reduction = hs::Reduction::none});
+        return hs::cross_entropy(x[0], hs::arange(64, {.device = x[0].device()}), {.reduction = hs::Reduction::none});
       },
-      {{20, 5003}}, device);
+      {{64, 1031}}, device);
 }
 
 TEST_CASE("our CPU kernels give the same bits with any number of threads") {
