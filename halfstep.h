@@ -32,3 +32,4 @@
 #include "halfstep/nn/models/t5.h"
 #include "halfstep/nn/module.h"
 #include "halfstep/optim/optimizers.h"
+#include "halfstep/optim/step_graph.h"

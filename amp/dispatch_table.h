@@ -73,6 +73,7 @@ inline constexpr Row dispatch_table[] = {
     {Op::batch_norm_backward, Rule::as_given},
     {Op::layer_norm, Rule::fp32},
     {Op::rms_norm, Rule::fp32},
+    {Op::rms_norm_for_matmul, Rule::low},  // It computes in FP32, and rounds as the matmul's cast would.
     {Op::rms_norm_backward, Rule::fp32},
     {Op::cross_entropy, Rule::fp32},
     {Op::cross_entropy_backward, Rule::fp32},

@@ -45,18 +45,18 @@ Mender::Mender(const amp::Policy& policy, const amp::MixedPrecisionOptions& opti
   if (policy.level() == 0) this->options.dtype = float32;
 }
 
-Mender::Outcome Mender::replay(const Failure& failure, const std::optional<amp::Policy>& trial) const {
-  const ReplayGuard guard(failure.start);
+Mender::Outcome Mender::replay(const StepWork& work, const std::optional<amp::Policy>& trial) const {
+  const ReplayGuard guard(work.start);
   const amp::Autocast autocast = trial ? amp::Autocast(options.dtype, {.policy = trial}) : all_in_fp32();
   Locator locator;
   Outcome outcome;
   try {
-    if (failure.weights.empty()) locator.require_finite(failure.work(0));
-    for (std::size_t i = 0; i < failure.weights.size(); ++i) {
-      const Tensor loss = failure.work(i);
+    if (work.weights.empty()) locator.require_finite(work.result_of(0));
+    for (std::size_t i = 0; i < work.weights.size(); ++i) {
+      const Tensor loss = work.result_of(i);
       locator.require_finite(loss);
-      outcome.loss += failure.weights[i] * loss.item();
-      const Tensor seed = full_like(loss, failure.weights[i]);
+      outcome.loss += work.weights[i] * loss.item();
+      const Tensor seed = full_like(loss, work.weights[i]);
       for (const Tensor& gradient : plan_backward(loss).run({seed}, false, true)) locator.require_finite(gradient);
       locator.end_backward();
     }
@@ -77,11 +77,14 @@ Tensor Mender::norms() const {
   return stack(all, 0);
 }
 
-void Mender::note_loss(const Tensor& loss) {
+void Mender::note_weights() {
+  if (!first_loss) first_norms = norms();
+}
+
+void Mender::note_loss(double loss) {
+  if (!std::isfinite(loss)) return;
+  first_loss = first_loss.value_or(loss);
   last_loss = loss;
-  if (has_started() || !all_finite(loss)) return;
-  first_norms = norms();
-  first_loss = clone(loss);
 }
 
 void Mender::check_fits(const amp::Policy& saved, const Tensor& saved_norms) const {
@@ -92,7 +95,7 @@ void Mender::check_fits(const amp::Policy& saved, const Tensor& saved_norms) con
 
 // Biases and gains often start at or near zero, so only matrices and filters are asked.
 std::optional<std::string> Mender::growth() const {
-  if (!has_started()) return std::nullopt;
+  if (!first_loss) return std::nullopt;
   const std::vector<double> then = first_norms.to_vector<double>();
   const std::vector<double> now = norms().to_vector<double>();
   std::optional<std::string> sentence;
@@ -106,14 +109,14 @@ std::optional<std::string> Mender::growth() const {
   return sentence;
 }
 
-void Mender::require_curable(const Failure& failure) const {
+void Mender::require_curable(const StepWork& work) const {
   using Kind = Origin::Kind;
   for (const auto& [name, parameter] : parameters_) {
     if (!all_finite(parameter))
       give_up("The weights are not finite: '{}' holds NaN or infinity. Load them again, or from an earlier save.",
               name);
   }
-  const Outcome exact = replay(failure, std::nullopt);
+  const Outcome exact = replay(work, std::nullopt);
   const std::optional<Origin>& origin = exact.origin;
   if (origin && (origin->kind == Kind::given_nan || origin->kind == Kind::given_infinity)) {
     give_up(
@@ -123,11 +126,11 @@ void Mender::require_curable(const Failure& failure) const {
   }
   // Weights may also grow in a long and healthy run, but then the loss has fallen.
   const std::optional<std::string> grown = growth();
-  const double loss = grown && failure.weights.empty() ? last_loss.item() : exact.loss;
-  if (grown && (origin || loss >= first_loss.item())) {
+  const double loss = grown && work.weights.empty() ? last_loss : exact.loss;
+  if (grown && (origin || loss >= *first_loss)) {
     give_up("Training has diverged: {}, and {}. Lower the learning rate, or clip the gradients.", *grown,
             origin ? place_of(*origin) + " is not finite even in FP32"
-                   : fmt::format("the loss, which began at {:.3g}, is {:.3g}", first_loss.item(), loss));
+                   : fmt::format("the loss, which began at {:.3g}, is {:.3g}", *first_loss, loss));
   }
   if (origin) {
     give_up(
@@ -152,11 +155,11 @@ std::string Mender::cure_for(const Site& site, const amp::Policy& trial) const {
   return "*";
 }
 
-bool Mender::mend(const Failure& failure) {
+bool Mender::mend(const StepWork& work) {
   amp::Policy trial = policy;
   std::vector<amp::Promotion> found;
-  while (const std::optional<Origin> origin = replay(failure, trial).origin) {
-    if (found.empty()) require_curable(failure);
+  while (const std::optional<Origin> origin = replay(work, trial).origin) {
+    if (found.empty()) require_curable(work);
     const std::string reason = fmt::format("{} leaves the range of {}", place_of(*origin), options.dtype);
     if (trial.keeps_fp32(Op::leaf, "")) give_up("The result is not finite: {}, and no policy reaches it.", reason);
     found.push_back({cure_for(origin->site, trial), reason});

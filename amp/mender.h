@@ -12,13 +12,13 @@
 
 namespace halfstep::detail {
 
-/// Work that went wrong, in a form that can be run again.
-struct Failure {
+/// Work in a form that can be run again.
+struct StepWork {
   /// The generator, as the work found it.
   RngState start;
   /// Micro-batches of a training step have weights. Inference has none, and one call.
   std::vector<double> weights;
-  std::function<Tensor(std::size_t)> work;
+  std::function<Tensor(std::size_t)> result_of;
 };
 
 class Mender {
@@ -28,22 +28,23 @@ class Mender {
 
   /// Replays it at loss scale 1, and promotes until that is finite. It returns false if it was finite at once, and
   /// throws `NotFinite`, having promoted nothing, if it cannot or may not.
-  bool mend(const Failure& failure);
+  bool mend(const StepWork& work);
 
-  /// Before each update. How training began, and where it is now, tell a diverging run from an overflow.
-  void note_loss(const Tensor& loss);
+  // Before and after each step. How training began, and where it is now, tell a diverging run from an overflow.
+  void note_weights();
+  void note_loss(double loss);
+
   /// Throws unless saved state is for this model.
   void check_fits(const amp::Policy& saved, const Tensor& saved_norms) const;
-  bool has_started() const { return first_loss.defined(); }
 
   amp::Policy policy;
   amp::MixedPrecisionOptions options;
   amp::GradScaler scaler;
   std::vector<amp::Promotion> promotions;
-  /// On the device, and undefined until the first step.
-  Tensor first_loss;
+  /// The finite ones.
+  std::optional<double> first_loss;
+  double last_loss = 0;
   Tensor first_norms;
-  Tensor last_loss;
   /// That of the latest step that was applied.
   std::optional<double> good_scale;
 
@@ -53,8 +54,8 @@ class Mender {
     double loss = 0;
   };
 
-  Outcome replay(const Failure& failure, const std::optional<amp::Policy>& trial) const;
-  void require_curable(const Failure& failure) const;
+  Outcome replay(const StepWork& work, const std::optional<amp::Policy>& trial) const;
+  void require_curable(const StepWork& work) const;
   std::optional<std::string> growth() const;
   std::string cure_for(const Site& site, const amp::Policy& trial) const;
   /// The squared norm of each parameter.

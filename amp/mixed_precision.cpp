@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "halfstep/amp/mender.h"
+#include "halfstep/amp/scaler.h"
 #include "halfstep/autograd/ops/copies.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/json.h"
@@ -44,10 +45,12 @@ StateDict MixedPrecision::state_dict() const {
   detail::Json list = detail::Json::array();
   for (const Promotion& promotion : promotions()) list.push_back({promotion.kept, promotion.reason});
   StateDict state = {{"promotions", detail::json_to_tensor(list)}};
-  if (impl_->has_started())
-    state.insert(
-        {{"first_loss", impl_->first_loss}, {"first_norms", impl_->first_norms}, {"last_loss", impl_->last_loss}});
-  if (impl_->good_scale) state["good_scale"] = tensor({*impl_->good_scale}, {}, {.dtype = float64});
+  if (impl_->first_loss) {
+    state.insert({{"first_loss", detail::number_to_save(*impl_->first_loss)},
+                  {"first_norms", impl_->first_norms},
+                  {"last_loss", detail::number_to_save(impl_->last_loss)}});
+  }
+  if (impl_->good_scale) state["good_scale"] = detail::number_to_save(*impl_->good_scale);
   return state;
 }
 
@@ -66,9 +69,9 @@ void MixedPrecision::load_state_dict(const StateDict& state) const {
   impl_->policy = policy;
   impl_->promotions = promotions;
   if (state.contains("first_loss") && state.contains("first_norms") && state.contains("last_loss")) {
-    impl_->first_loss = state.at("first_loss");
+    impl_->first_loss = state.at("first_loss").item();
     impl_->first_norms = state.at("first_norms");
-    impl_->last_loss = state.at("last_loss");
+    impl_->last_loss = state.at("last_loss").item();
   }
   if (state.contains("good_scale")) impl_->good_scale = state.at("good_scale").item();
 }

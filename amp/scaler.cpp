@@ -71,18 +71,18 @@ std::vector<Tensor> Scaler::run(Pass& pass, ScaledRun run) {
   std::vector<Tensor> gradients = gathered_on(device, pass.run(std::move(seeds), run.create_graph, run.retain_graph));
 
   const Tensor inverse = record.field(offsetof(PassState, inverse));
+  // The check comes after the division, since dividing by a scale below 1 can itself overflow.
+  Tensor check;
   if (run.create_graph) {
     const Tensor trouble = record.field(offsetof(PassState, trouble));
     for (std::size_t i = 0; i < gradients.size(); ++i) {
       if (gradients[i].defined()) gradients[i] = recorded_unscale(gradients[i], pass.targets()[i], inverse, trouble);
     }
+    check = finite_check(gradients, device);
   } else {
-    tidy_gradients(pass, gradients);
-    backend.scale(flats_of(gradients), data_of<double>(inverse));
+    if (scaled) check = record.field(offsetof(PassState, overflowed));
+    tidy_gradients(pass, gradients, inverse, data_of<double>(check));
   }
-
-  // The check comes last, since dividing by a scale below 1 can itself overflow.
-  const Tensor check = scaled || run.create_graph ? finite_check(gradients, device) : Tensor();
   backend.decide(kernels::EndPass{state_.on(device), record.on(device), scaled, data_of<double>(check),
                                   options_.backoff_factor, options_.min_scale});
   if (optimizers_ == 0) end_step();

@@ -6,6 +6,7 @@
 
 #include "halfstep/apps/commands.h"
 #include "halfstep/apps/precision.h"
+#include "halfstep/apps/profile.h"
 #include "halfstep/apps/setup.h"
 #include "halfstep/apps/stopwatch.h"
 #include "halfstep/core/check.h"
@@ -33,8 +34,8 @@ OptimizerDefaults tame_rates(const std::string& optimizer) {
 
 struct Workload {
   std::shared_ptr<nn::Module> model;
-  std::int64_t batch;
-  std::function<Tensor()> loss;
+  std::vector<Tensor> batch;
+  optim::StepGraph::LossOf loss;
 };
 
 Workload resnet_workload(const Flags& flags, Device device) {
@@ -45,7 +46,9 @@ Workload resnet_workload(const Flags& flags, Device device) {
   const auto model = std::make_shared<nn::ResNet18>(nn::ResNet18Options{classes, small, flags.recompute});
   const Tensor images = permute(randn({batch, side, side, 3}, {.device = device}), {0, 3, 1, 2});
   const Tensor labels = randint(classes, {batch}, {.device = device});
-  return {model, batch, [=] { return cross_entropy((*model)(images), labels); }};
+  return {model, {images, labels}, [=](const std::vector<Tensor>& given) {
+            return cross_entropy((*model)(given[0]), given[1]);
+          }};
 }
 
 Workload t5_workload(const Flags& flags, Device device) {
@@ -53,7 +56,7 @@ Workload t5_workload(const Flags& flags, Device device) {
   const auto model = std::make_shared<nn::T5>(nn::T5Options{.recompute = flags.recompute});
   const Tensor source = randint(2, 32000, tokens, {.device = device});
   const Tensor labels = randint(2, 32000, tokens, {.device = device});
-  return {model, tokens[0], [=] { return model->loss(source, labels); }};
+  return {model, {source, labels}, [=](const std::vector<Tensor>& given) { return model->loss(given[0], given[1]); }};
 }
 
 }  // namespace
@@ -76,13 +79,15 @@ Output bench(const Flags& flags) {
 
   std::vector<double> milliseconds;
   std::vector<std::int64_t> peaks;
-  Tensor loss;
+  std::int64_t highest = 0;  // A replay allocates nothing, so this counts the steps before it too.
+  double loss = 0;
+  optim::StepGraph graph(*optimizer, precision.amp(), workload.loss, graph_options(flags));
   for (std::int64_t step = 0; step < warmup + steps; ++step) {
-    loss = {};
     reset_peak_memory(device);
     const Stopwatch watch;
-    loss = optimizer->step(precision.amp(), workload.loss).loss;
-    synchronize(device);
+    graph.step(workload.batch);
+    loss = graph.finish()->loss();
+    highest = std::max(highest, memory_stats(device).peak_bytes);
     if (step < warmup) continue;
     milliseconds.push_back(1000 * watch.seconds());
     peaks.push_back(memory_stats(device).peak_bytes);
@@ -92,22 +97,27 @@ Output bench(const Flags& flags) {
                  {"precision", precision.name()},
                  {"optimizer", flags.optimizer.name},
                  {"device", to_string(device)},
-                 {"batch", workload.batch},
+                 {"batch", workload.batch[0].size(0)},
                  {"steps", steps},
                  {"warmup", warmup},
                  {"compile", false},
+                 {"graph", graph.replays() > 0},
                  {"nchw", false},
                  {"keep_memory", true},
                  {"recompute", flags.recompute},
                  {"halfstep", HALFSTEP_VERSION},
                  {"step_ms", std::round(median(milliseconds) * 100) / 100},
-                 {"peak_mib", peak_mib(device, std::ranges::max(peaks))},
-                 {"loss", loss.item()},
+                 {"peak_mib", peak_mib(device, highest)},
+                 {"loss", loss},
                  {"skipped_steps", warmup + steps - optimizer->steps()},
                  {"peak_live_bytes", std::ranges::max(peaks)},
                  {"first_peak_live_bytes", peaks.front()},
                  {"last_peak_live_bytes", peaks.back()}};
-  if (flags.precision.trace) result["trace"] = show_trace(precision.amp().trace(workload.loss));
+  const auto loss_of = [&] { return workload.loss(workload.batch); };
+  if (flags.profile)
+    result["profile"] =
+        show_profile([&] { optimizer->step(precision.amp(), loss_of); }, device, precision.amp().dtype());
+  if (flags.precision.trace) result["trace"] = show_trace(precision.amp().trace(loss_of));
   return {result, dump(result)};
 }
 

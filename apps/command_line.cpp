@@ -38,6 +38,8 @@ void add_machine(CLI::App& command, Flags& flags) {
   command.option_defaults()->group("Machine");
   command.add_option("--device", flags.device, "auto, cpu, cuda or cuda:N")->capture_default_str();
   command.add_option("--threads", flags.threads, "CPU threads [every core]")->check(CLI::Range(1, 4096));
+  command.add_flag("--deterministic", flags.deterministic,
+                   "A GPU gives the same bits in every run, perhaps more slowly");
   command.add_flag("--json", flags.json, "Print the result as one JSON value");
 }
 
@@ -127,6 +129,7 @@ void add_training(CLI::App& command, Flags& flags, const DefaultsHelp& defaults)
   command.add_option("--freeze", flags.freeze, "Do not train the parameters that a glob matches")
       ->allow_extra_args(false);
   command.add_flag("--recompute", flags.recompute, "Checkpoint the blocks: less memory, for a second forward pass");
+  command.add_flag("--no-graph", flags.no_graph, "Do not replay a GPU's steps as CUDA graphs");
   add_optimizer(command, flags, defaults);
 }
 
@@ -243,6 +246,8 @@ void add_bench(CLI::App& app, Flags& flags, Command& chosen) {
   command.add_option("--steps", flags.steps, "Timed steps [5]")->check(count());
   command.add_option("--warmup", flags.warmup, "Untimed steps before them [2]")->check(not_negative());
   command.add_flag("--recompute", flags.recompute, "Checkpoint the blocks");
+  command.add_flag("--no-graph", flags.no_graph, "Do not replay a GPU's steps as CUDA graphs");
+  command.add_flag("--profile", flags.profile, "Also show one step's time by op, beside the device's own rates");
   command.add_flag("--keep-memory")->description("Changes nothing: freed memory is always kept for the next step");
   add_machine(command, flags);
   add_precision(command, flags.precision, true);

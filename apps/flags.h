@@ -58,6 +58,9 @@ struct Flags {
   std::string command;
   std::string device = "auto";
   std::optional<int> threads;
+  bool deterministic = false;
+  bool no_graph = false;
+  bool profile = false;
   bool json = false;
   std::uint64_t seed = 0;
   PrecisionFlags precision;

@@ -12,6 +12,7 @@ int main(int argc, char** argv) {
     if (command == nullptr) return status;
     check_precision_flags(flags.precision);
     if (flags.threads) halfstep::set_num_threads(*flags.threads);
+    halfstep::set_deterministic(flags.deterministic);
     const Output output = command(flags);
     std::cout << (flags.json ? dump(output.json) : output.text) << '\n' << std::flush;
     return std::cout ? 0 : 1;

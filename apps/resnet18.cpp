@@ -3,6 +3,7 @@
 #include <numeric>
 
 #include "halfstep/apps/classifier.h"
+#include "halfstep/apps/data/device_images.h"
 #include "halfstep/apps/interrupt.h"
 #include "halfstep/apps/precision.h"
 #include "halfstep/apps/stopwatch.h"
@@ -49,11 +50,14 @@ struct Subset {
     return indices;
   }
 
-  Batch batch(Examples indices, const Classifier& classifier,
-              const std::optional<data::Augmentation>& augmentation = {}) const {
+  Tensor labels_at(Examples indices) const {
     std::vector<std::int64_t> chosen;
     for (const std::int64_t index : indices) chosen.push_back(labels[index]);
-    return {images->batch(indices, classifier.normalisation, augmentation), tensor(chosen, {std::ssize(chosen)})};
+    return tensor(chosen, {std::ssize(chosen)});
+  }
+
+  Batch batch(Examples indices, const Classifier& classifier) const {
+    return {images->batch(indices, classifier.normalisation), labels_at(indices)};
   }
 
   std::string description() const {
@@ -146,6 +150,8 @@ class ImageTask final : public Task {
     classifier_.image_size = side_;
     if (weights == "none") classifier_.normalisation = train_.images->measure(train_.members);
     classifier_.model->to(device);
+    if (device.is_cuda() && data::DeviceImages::fits(*train_.images, device))
+      on_device_.emplace(*train_.images, classifier_.normalisation, device);
   }
 
   nn::Module& model() override { return *classifier_.model; }
@@ -155,17 +161,20 @@ class ImageTask final : public Task {
   Json config() const override { return classifier_.config(); }
 
   Batch load(Examples examples, std::int64_t epoch) const override {
-    const data::Augmentation how{side_ / (has_glyphs_ ? 28 : 12), !has_glyphs_, flags_.seed,
-                                 static_cast<std::uint64_t>(epoch)};
-    return train_.batch(train_.indices_of(examples), classifier_,
-                        flags_.no_augment ? std::nullopt : std::optional(how));
+    std::optional<data::Augmentation> how;
+    if (!flags_.no_augment)
+      how = {side_ / (has_glyphs_ ? 28 : 12), !has_glyphs_, flags_.seed, static_cast<std::uint64_t>(epoch)};
+    const Order indices = train_.indices_of(examples);
+    return {
+        on_device_ ? on_device_->places(indices, how) : train_.images->batch(indices, classifier_.normalisation, how),
+        train_.labels_at(indices)};
   }
 
   Tensor loss(const Batch& batch) override {
     // One small image ends as one value to a channel, which has no variance, so the running statistics must serve.
     model().train(batch.inputs.size(0) > 1 || side_ > (classifier_.options.small_stem ? 8 : 32));
-    return cross_entropy((*classifier_.model)(batch.inputs), batch.targets,
-                         {.label_smoothing = flags_.label_smoothing});
+    const Tensor images = on_device_ ? on_device_->batch(batch.inputs) : batch.inputs;
+    return cross_entropy((*classifier_.model)(images), batch.targets, {.label_smoothing = flags_.label_smoothing});
   }
 
   Validation validate(const amp::MixedPrecision& amp) override {
@@ -188,6 +197,7 @@ class ImageTask final : public Task {
   bool has_glyphs_;
   Subset train_;
   Subset validation_;
+  std::optional<data::DeviceImages> on_device_;
 };
 
 OptimizerDefaults optimizer_defaults(const Flags& flags) {

@@ -103,6 +103,11 @@ std::unique_ptr<optim::Optimizer> make_optimizer(const OptimizerFlags& flags, co
   return optimizer;
 }
 
+optim::StepGraphOptions graph_options(const Flags& flags) {
+  return {!flags.no_graph,
+          [](const std::string& reason) { say("Steps run eagerly, and not as a CUDA graph: " + reason + "."); }};
+}
+
 optim::Schedule make_schedule(const Flags& flags, std::int64_t steps) {
   const std::int64_t warmup = warmup_of(flags, steps);
   if (flags.schedule == "linear") return optim::linear_schedule(steps, warmup);

@@ -22,6 +22,8 @@ struct OptimizerDefaults {
 std::unique_ptr<optim::Optimizer> make_optimizer(const OptimizerFlags& flags, const OptimizerDefaults& defaults,
                                                  const nn::Module& model, const amp::GradScaler& scaler);
 
+optim::StepGraphOptions graph_options(const Flags& flags);
+
 optim::Schedule make_schedule(const Flags& flags, std::int64_t steps);
 
 /// What decides a run's weights, besides its task and precision. A resumed run must have the same. The keys are flags.

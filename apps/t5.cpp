@@ -121,6 +121,7 @@ class TextTask final : public Task {
  public:
   TextTask(const Flags& flags, const std::string& weights, Device device, TextData data)
       : flags_(flags),
+        device_(device),
         translator_(weights == "none" ? Translator::create(flags, data.train)
                                       : Translator::load(flags, weights, prefix_for_data(flags))),
         description_(describe_pairs(data.train)),
@@ -135,7 +136,9 @@ class TextTask final : public Task {
   std::int64_t training_examples() const override { return train_.sources.size(); }
   std::int64_t length_of(std::int64_t example) const override { return train_.length(example); }
   std::vector<std::string> promoted() const override { return translator_.promoted; }
-  Batch load(Examples examples, std::int64_t /*epoch*/) const override { return translator_.batch(train_, examples); }
+  Batch load(Examples examples, std::int64_t /*epoch*/) const override {
+    return translator_.batch(train_, examples, device_.is_cuda());
+  }
   Validation validate(const amp::MixedPrecision& amp) override { return validation_.score(translator_, flags_, amp); }
   Json config() const override { return translator_.config(); }
   void save_beside_weights(const std::filesystem::path& folder) const override { translator_.tokenizer.save(folder); }
@@ -167,6 +170,7 @@ class TextTask final : public Task {
 
  private:
   const Flags& flags_;
+  Device device_;
   Translator translator_;
   std::string description_;
   TokenPairs train_;

@@ -29,6 +29,12 @@ class Trainer {
         eval_every_(flags.eval_every.value_or(feed_.epoch_steps())),
         precision_(flags.precision, device, task.model(), task.promoted()),
         optimizer_(make_optimizer(flags.optimizer, defaults.optimizer, task.model(), precision_.amp().scaler())),
+        graph_(
+            *optimizer_, precision_.amp(),
+            [&task](const std::vector<Tensor>& batch) {
+              return task.loss({batch[0], batch[1]});
+            },
+            graph_options(flags)),
         settings_(task.settings()),
         report_{defaults.model_name, flags.command,
                 fmt::format("{} on {} in {}", flags.optimizer.name, device, precision_.name()), steps_} {
@@ -43,12 +49,14 @@ class Trainer {
       while (!is_finished()) {
         check_interrupt();
         if (!is_validation_due()) take_step();
+        if (since_report_.seconds() > 10) write_report("running");
+        if (issued_ > progress_.step) continue;
         if (is_validation_due()) validate();
         const bool is_due = progress_.step % flags_.save_every.value_or(eval_every_) == 0;
         if (is_due || is_finished() || progress_.best_step == progress_.step) save();
-        if (since_report_.seconds() > 10) write_report("running");
       }
     } catch (const Interrupted&) {
+      log_step(graph_.finish());
       save("stopped");
       fail("stopped after step {} of {}, and saved. To go on, run the same command with --resume --out {}",
            progress_.step, steps_, folder_.path().string());
@@ -68,12 +76,18 @@ class Trainer {
   bool is_finished() const {
     return (progress_.step >= steps_ || ran_out_of_patience()) && progress_.validated_step == progress_.step;
   }
+  /// Whether the run may validate or save after this many steps.
+  bool is_a_stop(std::int64_t steps) const {
+    return steps >= steps_ || steps % eval_every_ == 0 || steps % flags_.save_every.value_or(eval_every_) == 0;
+  }
+  double seconds_per_step() const { return busy_seconds_ / static_cast<double>(issued_ - first_step_); }
   Checkpointed objects() { return {task_.model(), *optimizer_, precision_.amp()}; }
 
   void begin() {
     catch_interrupts();
     if (folder_.has_checkpoint())
       progress_ = load_checkpoint(folder_.path() / RunFolder::state_name, objects(), settings_);
+    issued_ = first_step_ = progress_.step;
     folder_.rewind(progress_.metrics_bytes, [&](const Json& record) { report_.add(record); });
     say(fmt::format("Training {} on {} in {}.\n{} steps of {} over {} {}, into {}", defaults_.model_name, device_,
                     precision_.description(), steps_, flags_.optimizer.name, task_.training_examples(), defaults_.unit,
@@ -85,45 +99,53 @@ class Trainer {
     } else {
       show_samples("Before training", task_.samples(precision_.amp()));
     }
+    if (device_.is_cuda() && flags_.accumulate > 1 && !flags_.no_graph)
+      graph_options(flags_).on_eager("they have several batches (--accumulate)");
   }
 
+  /// On a GPU the step is still running when this returns, and is logged while the next one runs.
   void take_step() {
     const Stopwatch watch;
-    const std::int64_t done = progress_.step;
-    const double lr = optimizer_->lr();
-    const optim::MendedStep result = step_and_trace(
-        [&](std::size_t i) { return task_.loss(feed_.batch(done, static_cast<std::int64_t>(i)).on(device_)); });
-    progress_.skipped += result.applied() ? 0 : 1;
-    Json record = {{"step", ++progress_.step},
-                   {"loss", result.loss.item()},
-                   {"lr", lr},
-                   {"grad_norm", result.grad_norm()},
-                   {"loss_scale", precision_.amp().scaler().loss_scale()},
-                   {"applied", result.applied()}};
-    if (const auto* second_order = dynamic_cast<const optim::AdaHessian*>(optimizer_.get())) {
-      record["hessian_trace"] = second_order->hessian_trace();
-      record["probe_scale"] = second_order->probe_scaler().loss_scale();
-    }
-    log(record);
-    busy_seconds_ += watch.seconds();
-    seen_ += static_cast<double>(feed_.examples(done).size());
-    ++steps_taken_;
-    show_step(record);
-  }
-
-  /// The trace follows the step, so that it shows what the step promoted or, if it failed, where.
-  optim::MendedStep step_and_trace(const std::function<Tensor(std::size_t)>& loss_of) {
-    const auto trace = [&] {
-      if (flags_.precision.trace && trace_.is_null()) trace_ = show_trace(trace_of(progress_.step, batch_));
-    };
+    const std::int64_t step = issued_++;
     try {
-      optim::MendedStep result = optimizer_->step(precision_.amp(), feed_.weights(progress_.step), loss_of);
-      trace();
-      return result;
+      if (flags_.accumulate > 1) {
+        const auto loss_of = [&](std::size_t i) {
+          return task_.loss(feed_.batch(step, static_cast<std::int64_t>(i)).on(device_));
+        };
+        log_step(optimizer_->step(precision_.amp(), feed_.weights(step), loss_of));
+      } else {
+        const Batch batch = feed_.batch(step, 0);
+        log_step(graph_.step({batch.inputs, batch.targets}));
+        if (device_.is_cpu() || step == first_step_ || is_a_stop(issued_)) log_step(graph_.finish());
+      }
     } catch (const NotFinite&) {
-      trace();
+      show_trace_once(progress_.step);
       throw;
     }
+    busy_seconds_ += watch.seconds();
+    seen_ += static_cast<double>(feed_.examples(step).size());
+    if (!latest_record_.is_null()) show_step(latest_record_);
+    show_trace_once(step);
+  }
+
+  void log_step(const std::optional<optim::StepResult>& result) {
+    if (!result) return;
+    progress_.skipped += result->applied() ? 0 : 1;
+    latest_record_ = {{"step", ++progress_.step},
+                      {"loss", result->loss()},
+                      {"lr", result->lr()},
+                      {"grad_norm", result->grad_norm()},
+                      {"loss_scale", result->loss_scale()},
+                      {"applied", result->applied()}};
+    if (flags_.optimizer.name == "adahessian") {
+      latest_record_.update({{"hessian_trace", result->hessian_trace()}, {"probe_scale", result->probe_scale()}});
+    }
+    log(latest_record_);
+  }
+
+  /// It follows a step, so that it shows what the step promoted or, if that failed, where.
+  void show_trace_once(std::int64_t step) {
+    if (flags_.precision.trace && trace_.is_null()) trace_ = show_trace(trace_of(step, batch_));
   }
 
   /// Of a step's first examples, with the weight that they have in it.
@@ -190,7 +212,8 @@ class Trainer {
   // A few examples show the dtypes and magnitudes. They are traced again only when that costs under 1% of the time.
   void write_report(const std::string& status) {
     constexpr std::int64_t examples_traced = 4;
-    const bool may_trace = progress_.step > 0 && (status == "running" || status == "finished");
+    const bool may_trace =
+        progress_.step > 0 && issued_ == progress_.step && (status == "running" || status == "finished");
     if (may_trace && (since_trace_.seconds() > 200 * trace_seconds_ || report_.promoted != precision_.kept())) {
       since_trace_ = {};
       report_.trace = trace_of(progress_.step - 1, examples_traced);
@@ -204,7 +227,7 @@ class Trainer {
   }
 
   void show_step(const Json& record) const {
-    const double left = busy_seconds_ / steps_taken_ * static_cast<double>(steps_ - progress_.step);
+    const double left = seconds_per_step() * static_cast<double>(steps_ - progress_.step);
     show_progress(fmt::format(
         "step {}/{}  loss {:.3f}  scale {:g}  skipped {}  {:.0f} {}/s  {} left{}", progress_.step, steps_,
         record["loss"].get<double>(), record["loss_scale"].get<double>(), progress_.skipped, seen_ / busy_seconds_,
@@ -241,9 +264,9 @@ class Trainer {
                         {"precision", precision_.name()},
                         {"out", folder_.path().string()}});
     if (!trace_.is_null()) output.json["trace"] = trace_;
-    if (steps_taken_ > 0) {
-      say(fmt::format("A step took {:.0f} ms, and waited for data {:.1f}% of that time.",
-                      1000 * busy_seconds_ / steps_taken_, 100 * feed_.seconds_waited() / busy_seconds_));
+    if (issued_ > first_step_) {
+      say(fmt::format("A step took {:.0f} ms, and waited for data {:.1f}% of that time.", 1000 * seconds_per_step(),
+                      100 * feed_.seconds_waited() / busy_seconds_));
     }
     return output;
   }
@@ -259,10 +282,15 @@ class Trainer {
   std::int64_t eval_every_;
   Precision precision_;
   std::unique_ptr<optim::Optimizer> optimizer_;
+  optim::StepGraph graph_;
   Json settings_;
   Progress progress_;
 
   // Of this process alone.
+  std::int64_t first_step_ = 0;
+  /// Those in `progress_`, and perhaps one that is running.
+  std::int64_t issued_ = 0;
+  Json latest_record_;
   Report report_;
   Json trace_;
   Stopwatch since_start_;
@@ -270,7 +298,6 @@ class Trainer {
   Stopwatch since_trace_;
   double trace_seconds_ = 0;
   double busy_seconds_ = 0;
-  double steps_taken_ = 0;
   double seen_ = 0;
 };
 

@@ -121,9 +121,9 @@ void Translator::report(const data::TokenLosses& sources, const data::TokenLosse
                   both.with_unknown, commonest(both.unknown)));
 }
 
-Batch Translator::batch(const TokenPairs& pairs, Examples examples) const {
-  return {pairs.sources.batch(examples, model->options().pad_token_id),
-          pairs.targets.batch(examples, CrossEntropyOptions().ignore_index)};
+Batch Translator::batch(const TokenPairs& pairs, Examples examples, bool rounded) const {
+  return {pairs.sources.batch(examples, model->options().pad_token_id, rounded),
+          pairs.targets.batch(examples, CrossEntropyOptions().ignore_index, rounded)};
 }
 
 std::vector<std::string> Translator::translate(const data::TokenRows& sources, Examples examples, std::int64_t beams,

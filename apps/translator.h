@@ -32,8 +32,8 @@ struct Translator {
   void report(const data::TokenLosses& sources, const data::TokenLosses& targets) const;
 
   Device device() const { return model->parameters()[0].device(); }
-  /// On the CPU.
-  Batch batch(const TokenPairs& pairs, Examples examples) const;
+  /// On the CPU. `rounded` is as for `TokenRows::batch`.
+  Batch batch(const TokenPairs& pairs, Examples examples, bool rounded = false) const;
   /// One batch.
   std::vector<std::string> translate(const data::TokenRows& sources, Examples examples, std::int64_t beams,
                                      const amp::MixedPrecision& amp) const;

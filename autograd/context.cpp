@@ -31,15 +31,15 @@ const std::string& module_path() {
 Postponed::Postponed() : outer_(std::exchange(context().postponed, this)) {}
 Postponed::~Postponed() { context().postponed = outer_; }
 
-void Postponed::side_effect(std::function<void()> effect) {
+void Postponed::side_effect(Effect effect) {
   if (context().replaying) return;
-  if (context().postponed == nullptr) return effect();
+  if (context().postponed == nullptr) return effect({});
   context().postponed->effects_.push_back(std::move(effect));
 }
 
-void Postponed::run() {
+void Postponed::run(const Tensor& veto) {
   context().postponed = outer_;
-  for (std::function<void()>& effect : std::exchange(effects_, {})) side_effect(std::move(effect));
+  for (Effect& effect : std::exchange(effects_, {})) veto.defined() ? effect(veto) : side_effect(std::move(effect));
 }
 
 ContextGuard::ContextGuard(Context replacement) : saved_(std::exchange(context(), std::move(replacement))) {}

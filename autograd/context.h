@@ -76,13 +76,16 @@ class Postponed {
   Postponed& operator=(const Postponed&) = delete;
   ~Postponed();
 
+  /// If the veto is defined, it is a scalar on a device, and the effect must do nothing unless that is 0.
+  using Effect = std::function<void(const Tensor& veto)>;
+
   /// Runs `effect` now, later or, in a replay, never.
-  static void side_effect(std::function<void()> effect);
-  void run();
+  static void side_effect(Effect effect);
+  void run(const Tensor& veto = {});
 
  private:
   Postponed* outer_;
-  std::vector<std::function<void()>> effects_;
+  std::vector<Effect> effects_;
 };
 
 /// Replaces the whole context for a while. `ContextGuard({.recording = false})` is plain arithmetic: no tape, no casts.

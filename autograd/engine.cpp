@@ -6,6 +6,7 @@
 
 #include "halfstep/autograd/context.h"
 #include "halfstep/autograd/observer.h"
+#include "halfstep/autograd/ops/copies.h"
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/ops/reductions.h"
 #include "halfstep/autograd/raw.h"
@@ -88,8 +89,13 @@ void Pass::add_cotangent(const Edge& edge, Tensor gradient) {
   const auto is_spare = [](const Tensor& t) {
     return !context().recording && t.is_sole_owner() && is_dense(t.shape(), t.strides());
   };
-  // A 16-bit gradient is widened as it is added, with no copy.
+  // A 16-bit gradient is widened as it is added, with no copy. If it stays alone, that waits until it is unscaled.
   const bool fits = gradient.shape() == output.shape && widened(gradient.dtype()) == dtype;
+  if (fits && !total.defined() && edge.node->is_leaf() && !context().recording) {
+    total = std::move(gradient);
+    return;
+  }
+  if (total.defined() && total.dtype() != dtype && is_floating(dtype)) total = cast(total, dtype);
   if (fits && total.defined() && is_spare(total)) return add_in_place(total, gradient);
 
   gradient = sum_to(gradient, output.shape, is_floating(dtype) ? dtype : gradient.dtype());

@@ -28,6 +28,7 @@ class Pass {
   const std::vector<Tensor>& troubles() const { return troubles_; }
 
   /// Starts from a seed for each output. Returns each target's gradient, undefined where it is zero by construction.
+  /// A leaf's may still be in 16 bits.
   std::vector<Tensor> run(std::vector<Tensor> seeds, bool create_graph, bool retain_graph);
 
   /// Frees a graph that `run` retained.

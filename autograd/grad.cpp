@@ -96,7 +96,9 @@ Shape gradient_strides(const Edge& target) {
   return is_dense(output.shape, output.strides) ? output.strides : contiguous_strides(output.shape);
 }
 
-void tidy_gradients(const Pass& pass, std::vector<Tensor>& gradients) {
+void tidy_gradients(const Pass& pass, std::vector<Tensor>& gradients, const Tensor& factor, double* overflowed) {
+  std::vector<Tensor> sources;
+  std::vector<kernels::Conversion> conversions;
   for (std::size_t i = 0; i < gradients.size(); ++i) {
     Tensor& gradient = gradients[i];
     if (!gradient.defined()) continue;
@@ -104,10 +106,17 @@ void tidy_gradients(const Pass& pass, std::vector<Tensor>& gradients) {
     const Shape strides = gradient_strides(pass.targets()[i]);
     if (gradient.requires_grad()) {
       gradient = cast(gradient, dtype);
-    } else if (gradient.dtype() != dtype || !has_strides(gradient, strides) || !gradient.is_sole_owner()) {
-      gradient = copy_of(gradient, dtype, strides);
+      continue;
     }
+    const auto is_tidy = [&] { return gradient.dtype() == dtype && gradient.is_sole_owner(); };
+    if (!has_strides(gradient, strides) || (!factor.defined() && !is_tidy()))
+      gradient = copy_of(gradient, dtype, strides);
+    const kernels::Rows source = rows_of(gradient);
+    if (!is_tidy())
+      sources.push_back(std::exchange(gradient, empty(gradient.shape(), dtype, gradient.device(), strides)));
+    conversions.push_back({flat_of(gradient), source});
   }
+  if (factor.defined()) backend_of(factor).convert(conversions, data_of<double>(factor), overflowed);
 }
 
 std::vector<Tensor> with_zeros_where_reached(const Pass& pass, std::vector<Tensor> gradients) {

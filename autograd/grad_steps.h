@@ -20,8 +20,10 @@ std::vector<Tensor> seeds_for(const Pass& pass, std::vector<Tensor> grad_outputs
 /// The strides in which a target's gradient is handed out: those of the target itself, if it is dense.
 Shape gradient_strides(const Edge& target);
 
-/// Makes each gradient FP32 or wider. Those off the tape get `gradient_strides` and memory of their own.
-void tidy_gradients(const Pass& pass, std::vector<Tensor>& gradients);
+/// Makes each gradient FP32 or wider. Those off the tape get `gradient_strides` and memory of their own. With a
+/// factor they must all be on its device, and it and `overflowed` are as for `Backend::convert`.
+void tidy_gradients(const Pass& pass, std::vector<Tensor>& gradients, const Tensor& factor = {},
+                    double* overflowed = nullptr);
 
 /// Gives zeros to each leaf that was reached only through a zero derivative.
 std::vector<Tensor> with_zeros_where_reached(const Pass& pass, std::vector<Tensor> gradients);

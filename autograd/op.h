@@ -13,7 +13,7 @@
   X(gelu) X(gelu_backward) X(dropout) X(sum) X(mean) X(var) X(amax) X(amin) X(softmax) X(log_softmax)           \
   X(matmul) X(linear) X(attention) X(attention_backward) X(conv2d) X(conv2d_input) X(conv2d_weight)             \
   X(max_pool2d) X(max_pool2d_backward) X(batch_norm) X(batch_norm_backward) X(layer_norm) X(rms_norm)           \
-  X(rms_norm_backward) X(cross_entropy) X(cross_entropy_backward) X(mse_loss) X(unscale)
+  X(rms_norm_for_matmul) X(rms_norm_backward) X(cross_entropy) X(cross_entropy_backward) X(mse_loss) X(unscale)
 // clang-format on
 
 namespace halfstep::detail {

@@ -95,6 +95,12 @@ Tensor zeros_with_strides(const Shape& shape, DType dtype, Device device, const 
   return zeros;
 }
 
+void scale_all(std::span<const Tensor> tensors, const Tensor& factor) {
+  std::vector<kernels::Conversion> conversions;
+  for (const Tensor& tensor : tensors) conversions.push_back({flat_of(tensor), rows_of(tensor)});
+  backend_of(factor).convert(conversions, data_of<double>(factor), nullptr);
+}
+
 Tensor sum_of_squares(std::span<const Tensor> tensors, Device device) { return weighted_squares(tensors, device, 1); }
 Tensor finite_check(std::span<const Tensor> tensors, Device device) { return weighted_squares(tensors, device, 0); }
 

@@ -45,6 +45,9 @@ Tensor copy_of(const Tensor& source, DType dtype, const std::optional<Shape>& st
 Tensor copy_to_device(const Tensor& source, Device device);
 Tensor zeros_with_strides(const Shape& shape, DType dtype, Device device, const std::optional<Shape>& strides = {});
 
+/// Multiplies dense tensors in place, by a scalar on their device.
+void scale_all(std::span<const Tensor> tensors, const Tensor& factor);
+
 // These give an FP64 scalar on `device`, and pass over undefined tensors and integers.
 
 Tensor sum_of_squares(std::span<const Tensor> tensors, Device device);

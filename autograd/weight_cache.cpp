@@ -15,6 +15,7 @@ struct Entry {
   Shape strides;
   std::weak_ptr<Storage> copy = {};
   std::shared_ptr<void> held = {};
+  bool is_trained_with = false;
 };
 
 struct Cache {
@@ -47,7 +48,19 @@ Tensor cached_cast(const Tensor& tensor, DType dtype) {
   std::shared_ptr<Storage> storage = entry.copy.lock();
   if (!storage) entry.copy = storage = copy_of(tensor, dtype).impl().storage;
   if (context().inference && tensor.impl().is_parameter) entry.held = storage;
+  if (context().recording && context().keeper == nullptr) entry.is_trained_with = true;
   return Tensor({.storage = storage, .dtype = dtype, .shape = tensor.shape(), .strides = dense_strides(tensor)});
+}
+
+std::optional<DType> dtype_in_training(const Tensor& parameter) {
+  for (const DType dtype : {float16, bfloat16}) {
+    if (cache.entries.contains({parameter.data(), dtype}) && entry_for(parameter, dtype).is_trained_with) return dtype;
+  }
+  return std::nullopt;
+}
+
+void offer_cast(const Tensor& parameter, const Tensor& copy) {
+  entry_for(parameter, copy.dtype()).copy = copy.impl().storage;
 }
 
 std::shared_ptr<void>* packed_filter_slot(const Tensor& filter) {

@@ -44,6 +44,10 @@ std::ostream& operator<<(std::ostream& out, Device device);
 /// Waits until `device` has finished all the work given to it.
 void synchronize(Device device);
 
+/// By default a GPU times a few of its libraries' plans for each large shape, and keeps the fastest. That choice, and
+/// with it the last bits of a result, may differ from run to run. With this on, it takes the first.
+void set_deterministic(bool on = true);
+
 /// Threads for CPU kernels. The default is OpenMP's: every core, or OMP_NUM_THREADS.
 void set_num_threads(int count);
 int num_threads();

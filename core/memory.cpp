@@ -9,13 +9,27 @@
 #include <map>
 #include <mutex>
 #include <unordered_map>
+#include <unordered_set>
+#include <utility>
 #include <vector>
 
+#include "halfstep/core/capture.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/driver.h"
 #include "halfstep/core/storage.h"
 
 namespace halfstep {
+
+/// Free blocks, by size.
+using BlockLists = std::unordered_map<std::int64_t, std::vector<void*>>;
+
+struct detail::PoolBlocks {
+  BlockLists idle;
+  /// Older blocks that were freed during a capture. The graph may read them, so nothing may write them.
+  BlockLists parked;
+  std::unordered_set<void*> in_use;
+};
+
 namespace {
 
 std::string mebibytes(std::int64_t bytes) { return fmt::format("{:.1f} MiB", static_cast<double>(bytes) / 0x1p20); }
@@ -27,9 +41,10 @@ class Allocator {
   void* allocate(std::int64_t bytes) {
     const std::scoped_lock lock(mutex_);
     const std::int64_t size = block_size(bytes);
-    void* block = reuse(size);
+    void* block = pool_ != nullptr ? reuse(pool_->idle, size) : nullptr;
+    if (block == nullptr) block = reuse(cache_, size);
     if (block == nullptr) block = reserve(size);
-    if (block == nullptr) {
+    if (block == nullptr && pool_ == nullptr) {
       release_cache();
       block = reserve(size);
     }
@@ -39,6 +54,7 @@ class Allocator {
           "--accumulate), a 16-bit precision, or checkpointing (--recompute).",
           device_, mebibytes(bytes), mebibytes(stats_.live_bytes), mebibytes(limit()));
     }
+    if (pool_ != nullptr) pool_->in_use.insert(block);
     stats_.live_bytes += bytes;
     stats_.peak_bytes = std::max(stats_.peak_bytes, stats_.live_bytes);
     return block;
@@ -47,8 +63,20 @@ class Allocator {
   void free(void* block, std::int64_t bytes) {
     const std::scoped_lock lock(mutex_);
     stats_.live_bytes -= bytes;
+    if (pool_ != nullptr)
+      return (pool_->in_use.erase(block) > 0 ? pool_->idle : pool_->parked)[block_size(bytes)].push_back(block);
     cache_[block_size(bytes)].push_back(block);
     if (!caching_) release_cache();
+  }
+
+  void use_pool(detail::PoolBlocks* pool) {
+    const std::scoped_lock lock(mutex_);
+    pool_ = pool;
+  }
+
+  void take_back(const BlockLists& lists) {
+    const std::scoped_lock lock(mutex_);
+    for (const auto& [size, blocks] : lists) cache_[size].insert(cache_[size].end(), blocks.begin(), blocks.end());
   }
 
   MemoryStats stats() {
@@ -82,8 +110,8 @@ class Allocator {
 
   std::int64_t limit() const { return limit_ > 0 ? limit_ : static_cast<std::int64_t>(driver_.capacity()); }
 
-  void* reuse(std::int64_t size) {
-    std::vector<void*>& blocks = cache_[size];
+  static void* reuse(BlockLists& lists, std::int64_t size) {
+    std::vector<void*>& blocks = lists[size];
     if (blocks.empty()) return nullptr;
     void* block = blocks.back();
     blocks.pop_back();
@@ -109,7 +137,8 @@ class Allocator {
   // Memory checkers see the bounds of each tensor only when it is an allocation of its own.
   bool caching_ = std::getenv("HALFSTEP_NO_CACHE") == nullptr;
   std::mutex mutex_;
-  std::unordered_map<std::int64_t, std::vector<void*>> cache_;
+  BlockLists cache_;
+  detail::PoolBlocks* pool_ = nullptr;
   MemoryStats stats_;
   std::int64_t limit_ = 0;
 };
@@ -138,6 +167,20 @@ std::uint64_t detail::Storage::next_serial() {
 
 detail::Storage::~Storage() {
   if (bytes_ > 0) allocator(device_).free(data_, static_cast<std::int64_t>(bytes_));
+}
+
+detail::GraphPool::GraphPool(Device device) : device_(device), blocks_(std::make_unique<PoolBlocks>()) {}
+
+detail::GraphPool::~GraphPool() {
+  allocator(device_).take_back(blocks_->idle);
+  allocator(device_).take_back(blocks_->parked);
+}
+
+void detail::GraphPool::open() { allocator(device_).use_pool(blocks_.get()); }
+
+bool detail::GraphPool::close() {
+  allocator(device_).use_pool(nullptr);
+  return std::exchange(blocks_->in_use, {}).empty();
 }
 
 MemoryStats memory_stats(Device device) { return allocator(device).stats(); }

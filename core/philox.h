@@ -14,14 +14,24 @@ struct Philox {
     std::uint32_t words[4];
   };
 
+  struct Shift {
+    std::uint64_t stream = 0;
+    std::uint64_t offset = 0;
+  };
+
   std::uint64_t seed = 0;
   std::uint64_t stream = 0;
   std::uint64_t offset = 0;
+  /// In a GPU's graph: how far the position has moved since the graph was captured.
+  const Shift* shift = nullptr;
 
   /// The 128 random bits that lie `index` blocks past the position.
   HALFSTEP_SHARED Block operator()(std::uint64_t index) const {
-    const std::uint64_t counter = offset + index;
-    Block block{{low(counter), high(counter), low(stream), high(stream)}};
+    Shift at{stream, offset + index};
+#ifdef __CUDA_ARCH__
+    if (shift != nullptr) at = {at.stream + shift->stream, at.offset + shift->offset};
+#endif
+    Block block{{low(at.offset), high(at.offset), low(at.stream), high(at.stream)}};
     std::uint32_t key0 = low(seed);
     std::uint32_t key1 = high(seed);
     for (int round = 0; round < 10; ++round) {

@@ -1,6 +1,6 @@
 #include "halfstep/core/random.h"
 
-#include "halfstep/core/philox.h"
+#include "halfstep/core/capture.h"
 
 namespace halfstep {
 namespace {
@@ -13,8 +13,13 @@ void manual_seed(std::uint64_t seed) { generator = {.seed = seed}; }
 RngState rng_state() { return generator; }
 void set_rng_state(const RngState& state) { generator = state; }
 
+const detail::LateValues*& detail::late_values() {
+  thread_local const LateValues* values = nullptr;
+  return values;
+}
+
 detail::Philox detail::draw_blocks(std::uint64_t blocks) {
-  const Philox start{.seed = generator.seed, .offset = generator.offset};
+  const Philox start{generator.seed, 0, generator.offset, late_values() != nullptr ? &late_values()->random : nullptr};
   generator.offset += blocks;
   return start;
 }

@@ -12,6 +12,7 @@
 #include "halfstep/core/driver.h"
 #include "halfstep/kernels/shared/attention.h"
 #include "halfstep/kernels/shared/batch_norm.h"
+#include "halfstep/kernels/shared/conversion.h"
 #include "halfstep/kernels/shared/cross_entropy.h"
 #include "halfstep/kernels/shared/formulas.h"
 #include "halfstep/kernels/shared/indexing.h"
@@ -37,12 +38,23 @@ using Decision = std::variant<BeginPass, EndPass, EndStep, JudgeStep, CountStep>
 /// Gives the doubles that `Backend::read_later` was asked for, waiting only for the work that came before that call.
 using Reading = std::function<std::vector<double>()>;
 
+/// Issues again the work that was captured.
+using Graph = std::function<void()>;
+
 class Backend : public detail::Driver {
  public:
   /// The hardware, then a line for each library.
   virtual std::vector<std::string> describe() const = 0;
   virtual bool is_native(DType dtype) const = 0;
   virtual Reading read_later(const double* data, std::size_t count) = 0;
+
+  virtual void copy_within(void* to, const void* from, std::size_t bytes) = 0;
+  /// Like `copy_from_host`, but it runs beside the work that has been issued, none of which may use `data`.
+  virtual void copy_ahead(void* data, const void* host, std::size_t bytes) = 0;
+
+  /// Between these, work is recorded and not run, and whatever involves the host throws. Only a GPU can.
+  virtual void begin_capture() = 0;
+  virtual Graph end_capture() = 0;
 
   /// Where kernels report bad labels and indices.
   virtual Fault* fault() = 0;
@@ -74,8 +86,8 @@ class Backend : public detail::Driver {
 
   /// *out = the sum of (factor x)^2. With a factor of 0 that is 0 if all is finite, and otherwise NaN.
   virtual void sum_squares(std::span<const Flat> tensors, double factor, double* out) = 0;
-  /// x *= *factor, for FP32 and FP64.
-  virtual void scale(std::span<const Flat> tensors, const double* factor) = 0;
+  /// out = *factor in, and *overflowed = 1 if one of those is not finite before it is rounded. Both may be null.
+  virtual void convert(std::span<const Conversion> tensors, const double* factor, double* overflowed) = 0;
   /// Does nothing unless `step` was judged fit to apply.
   virtual void update(const UpdateRule& rule, std::span<const Parameter> parameters, const StepState* step) = 0;
 };

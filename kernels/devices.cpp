@@ -1,6 +1,7 @@
 // Finds the back end for each device.
 #include <dlfcn.h>
 
+#include <atomic>
 #include <filesystem>
 #include <map>
 #include <mutex>
@@ -26,6 +27,8 @@ std::filesystem::path find_module() {
   }
   fail("this build has no CUDA back end. Install the CUDA Toolkit and cuDNN 9, then build again (./run build)");
 }
+
+std::atomic<bool> is_deterministic = false;
 
 struct Gpus {
   Gpus() {
@@ -63,10 +66,11 @@ kernels::Backend& kernels::backend(Device device) {
   const std::scoped_lock lock(mutex);
   Backend*& gpu = (*created)[device.index()];
   if (gpu == nullptr) {
-    gpu = gpus().plugin->create(device.index(), [device](std::size_t bytes) {
+    const auto scratch = [device](std::size_t bytes) {
       const auto storage = std::make_shared<detail::Storage>(device, bytes);
       return std::shared_ptr<void>(storage, storage->data());
-    });
+    };
+    gpu = gpus().plugin->create(device.index(), {scratch, [] { return is_deterministic.load(); }});
   }
   return *gpu;
 }
@@ -92,6 +96,8 @@ std::vector<Device> Device::all() {
 }
 
 bool Device::is_native(DType dtype) const { return !is_16_bit(dtype) || kernels::backend(*this).is_native(dtype); }
+
+void set_deterministic(bool on) { is_deterministic = on; }
 
 void synchronize(Device device) { kernels::backend(device).wait(); }
 

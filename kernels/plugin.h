@@ -10,13 +10,17 @@
 
 namespace halfstep::kernels {
 
-/// Takes a workspace from the device's caching allocator.
-using Scratch = std::function<std::shared_ptr<void>(std::size_t bytes)>;
+/// What the module needs of the library.
+struct Host {
+  /// Takes a workspace from the device's caching allocator, through which all kernels and libraries share them.
+  std::function<std::shared_ptr<void>(std::size_t bytes)> scratch;
+  bool (*is_deterministic)();
+};
 
 struct Plugin {
   /// At least 1; otherwise it throws the reason.
   int (*count_devices)();
-  Backend* (*create)(int index, Scratch scratch);
+  Backend* (*create)(int index, Host host);
 };
 
 /// The name of the module's one exported symbol, a `Plugin`.

@@ -8,7 +8,6 @@
 #include "halfstep/autograd/ops/factories.h"
 #include "halfstep/autograd/ops/indexing.h"
 #include "halfstep/autograd/ops/matmul.h"
-#include "halfstep/autograd/ops/norms.h"
 #include "halfstep/core/check.h"
 
 namespace halfstep::nn {
@@ -65,16 +64,20 @@ BatchNorm2d::BatchNorm2d(std::int64_t channels, const BatchNormOptions& options)
   stay_wide();
 }
 
-Tensor BatchNorm2d::forward(const Tensor& x) const {
+Tensor BatchNorm2d::forward(const Tensor& x, const BatchNormTail& tail) const {
   require(x.dim() == 4, "BatchNorm2d: needs an input (N, C, H, W), got {}", x.shape());
-  return batch_norm(x, {weight, bias, running_mean, running_var, num_batches_tracked, is_training() && !is_frozen(),
-                        options_.momentum, options_.eps});
+  return detail::fused_batch_norm(x,
+                                  {weight, bias, running_mean, running_var, num_batches_tracked,
+                                   is_training() && !is_frozen(), options_.momentum, options_.eps},
+                                  tail);
 }
 
 RMSNorm::RMSNorm(std::int64_t width, const RmsNormOptions& options)
     : weight(add_parameter("weight", ones({width}))), options_(options) {}
 
-Tensor RMSNorm::forward(const Tensor& x) const { return rms_norm(x, weight.shape(), {weight, options_.eps}); }
+Tensor RMSNorm::forward(const Tensor& x) const {
+  return rms_norm(x, weight.shape(), {weight, options_.eps, options_.feeds_matmul});
+}
 
 Embedding::Embedding(std::int64_t count, std::int64_t width) : Embedding(randn({count, width})) {}
 Embedding::Embedding(const Tensor& weight) : weight(add_parameter("weight", weight)) {}

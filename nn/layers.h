@@ -3,6 +3,7 @@
 
 #include <cstdint>
 
+#include "halfstep/autograd/ops/norms.h"
 #include "halfstep/autograd/ops/windows.h"
 #include "halfstep/nn/module.h"
 
@@ -52,7 +53,7 @@ struct BatchNormOptions {
 class BatchNorm2d : public Layer<BatchNorm2d> {
  public:
   explicit BatchNorm2d(std::int64_t channels, const BatchNormOptions& options = {});
-  Tensor forward(const Tensor& x) const;
+  Tensor forward(const Tensor& x, const BatchNormTail& tail = {}) const;
 
   const Tensor weight;
   const Tensor bias;
@@ -66,6 +67,8 @@ class BatchNorm2d : public Layer<BatchNorm2d> {
 
 struct RmsNormOptions {
   double eps = 1e-6;
+  /// As for `rms_norm`.
+  bool feeds_matmul = false;
 };
 
 class RMSNorm : public Layer<RMSNorm> {

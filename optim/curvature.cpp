@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "halfstep/core/capture.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/random.h"
 #include "halfstep/optim/optimizer_core.h"
@@ -29,7 +30,8 @@ Curvature::~Curvature() { scaler_.impl().detach(); }
 // Probes have streams of their own, so they disturb no other random numbers, and can be made again instead of kept.
 Tensor Curvature::signs(const Tensor& gradient, std::size_t slot, std::int64_t draw) const {
   Tensor z = empty(gradient.shape(), gradient.dtype(), gradient.device(), gradient.strides());
-  const Philox philox{.seed = seed_, .stream = std::uint64_t{1} << 63 | draw, .offset = std::uint64_t{slot} << 40};
+  const Philox philox{seed_, std::uint64_t{1} << 63 | draw, std::uint64_t{slot} << 40,
+                      late_values() != nullptr ? &late_values()->probes : nullptr};
   if (z.numel() > 0) backend_of(z).run(kernels::RandomFill{kernels::RandomFill::Kind::signs, flat_of(z), philox});
   return z;
 }

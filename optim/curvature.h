@@ -24,6 +24,8 @@ class Curvature {
 
   bool is_due(std::int64_t step) const { return step % update_every_ == 0; }
 
+  std::int64_t probes() const { return probes_; }
+
   /// The second pass overflows at other scales than the first, so it has a scaler of its own.
   const amp::GradScaler& scaler() const { return scaler_; }
 

@@ -6,6 +6,8 @@
 
 #include "halfstep/autograd/context.h"
 #include "halfstep/autograd/ops/elementwise.h"
+#include "halfstep/autograd/weight_cache.h"
+#include "halfstep/core/capture.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/layout.h"
 #include "halfstep/optim/optimizer_core.h"
@@ -19,6 +21,13 @@ OptimizerCore::OptimizerCore(optim::OptimizerOptions options, const std::optiona
       always_scales(given),
       pass_scaler(scaler) {
   scaler.impl().attach();
+}
+
+void OptimizerCore::note_written(const Slot& slot) {
+  slot.parameter.impl().storage->mark_written();
+  if (!slot.copy.defined()) return;
+  slot.copy.impl().storage->mark_written();
+  offer_cast(slot.parameter, slot.copy);
 }
 
 Tensor Slot::state_tensor(const std::string& name, const Shape& shape, DType dtype) {
@@ -89,6 +98,11 @@ std::vector<Update> collect_updates(OptimizerCore& core, double lr) {
 
 bool StepResult::applied() const { return verdict_->get().applied != 0; }
 double StepResult::grad_norm() const { return verdict_->get().grad_norm; }
+double StepResult::lr() const { return verdict_->get().lr; }
+double StepResult::loss_scale() const { return verdict_->get().next_scale; }
+double StepResult::loss() const { return verdict_->get().loss; }
+double StepResult::hessian_trace() const { return verdict_->get().hessian_trace; }
+double StepResult::probe_scale() const { return verdict_->get().probe_scale; }
 
 Tensor Update::state(const std::string& name, const std::optional<Shape>& shape) const {
   return slot->state_tensor(name, shape.value_or(parameter.shape()), widened(parameter.dtype()));
@@ -124,6 +138,7 @@ void Optimizer::add_group(const std::vector<Tensor>& parameters, const GroupOpti
             name, i, p.shape());
     require(known.insert(&p.impl()).second, "{}: parameter {}, of shape {}, is given twice", name, i, p.shape());
   }
+  ++core_->generation;
   for (const Tensor& parameter : parameters) core_->slots.push_back({parameter, options.lr_factor, weight_decay});
 }
 
@@ -132,9 +147,15 @@ void Optimizer::backward(const Tensor& loss, const BackwardOptions& options) {
 }
 
 StepResult Optimizer::step() {
+  issue_update({});
+  return read_verdict();
+}
+
+void Optimizer::issue_update(const Tensor& loss) {
   const ContextGuard plain({.recording = false});
   OptimizerCore& core = *core_;
-  const std::vector<Update> updates = collect_updates(core, lr());
+  const double rate = lr();
+  const std::vector<Update> updates = collect_updates(core, rate);
   const Device device = updates[0].parameter.device();
   kernels::Backend& backend = kernels::backend(device);
 
@@ -145,21 +166,30 @@ StepResult Optimizer::step() {
   const Tensor curvature_check = core.curvature ? Curvature::check(core.slots, device) : Tensor();
   kernels::StepState* state = core.step.on(device);
   backend.decide(kernels::JudgeStep{state, core.pass_scaler.impl().state_on(device), data_of<double>(squared_norm),
-                                    data_of<double>(curvature_check), core.options.max_grad_norm});
+                                    data_of<double>(curvature_check), core.options.max_grad_norm, rate,
+                                    late_values() != nullptr ? &late_values()->lr : nullptr,
+                                    core.pass_scaler.impl().options().min_scale});
 
   if (core.is_fused) {
     update(updates);
   } else if (core.step.read().applied != 0) {
-    backend.scale(flats_of(gradients), &state->clip_factor);
+    scale_all(gradients, core.step.field(offsetof(kernels::StepState, clip_factor)));
     update(updates);
   }
-  backend.decide(kernels::CountStep{state});
   zero_grad();
+  Scaler& scaler = core.pass_scaler.impl();
+  const Tensor here = loss.defined() ? to(loss, device) : loss;
+  backend.decide(kernels::CountStep{state, here.defined() ? rows_of(here) : kernels::Rows(),
+                                    scaler.enabled() ? scaler.state_on(device) : nullptr,
+                                    core.curvature ? core.curvature->scaler().impl().state_on(device) : nullptr});
+}
 
-  // A GPU is asked about the step before this one, so that the host does not wait.
+// A GPU is asked about the step before this one, so that the host does not wait.
+StepResult Optimizer::read_verdict() {
+  OptimizerCore& core = *core_;
   const std::shared_ptr<Verdict> previous =
       std::exchange(core.latest, std::make_shared<Verdict>(core.step.read_later()));
-  const kernels::StepState& known = (device.is_cpu() ? core.latest : previous)->get();
+  const kernels::StepState& known = (core.step.device().is_cpu() ? core.latest : previous)->get();
   if (known.skips_in_a_row >= most_skips_in_a_row) {
     fail("{}: {} steps in a row were skipped, and the weights are as they were before them. {}", core.options.name,
          known.skips_in_a_row, likely_cause(known));
@@ -192,6 +222,7 @@ void Optimizer::set_scaler(const amp::GradScaler& scaler) {
   core_->scaler.impl().detach();
   core_->scaler = core_->pass_scaler = scaler;
   core_->always_scales = true;
+  ++core_->generation;
 }
 
 double Optimizer::lr() const {
@@ -221,7 +252,7 @@ Tensor clip_grad_norm(const std::vector<Tensor>& parameters, double max_norm) {
           parameters.size());
   Tensor norm = sqrt(sum_of_squares(gradients, gradients[0].device()));
   const Tensor factor = where(logical_and(isfinite(norm), norm > max_norm), max_norm / norm, 1);
-  backend_of(norm).scale(flats_of(gradients), data_of<double>(factor));
+  scale_all(gradients, factor);
   for (const Tensor& gradient : gradients) gradient.impl().storage->mark_written();
   return norm;
 }

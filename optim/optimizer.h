@@ -15,6 +15,7 @@ namespace halfstep {
 namespace detail {
 struct OptimizerCore;
 struct Slot;
+class Stepper;
 class Verdict;
 }  // namespace detail
 
@@ -43,14 +44,17 @@ class StepResult {
   bool applied() const;
   /// Over all groups, before clipping.
   double grad_norm() const;
+  /// The rate that it used, and the scale that the next step will.
+  double lr() const;
+  double loss_scale() const;
+  /// The weighted sum of the micro-batches' losses. It is NaN for a bare `step()`, which sees none.
+  double loss() const;
+  /// AdaHessian's, after the step, and otherwise 0.
+  double hessian_trace() const;
+  double probe_scale() const;
 
  private:
   std::shared_ptr<detail::Verdict> verdict_;
-};
-
-struct MendedStep : StepResult {
-  /// The weighted sum of the micro-batches' losses, off the tape.
-  Tensor loss;
 };
 
 /// One parameter's share of a step.
@@ -96,9 +100,9 @@ class Optimizer {
   /// A whole step under `amp`'s autocast and scaler: `loss_of()`, `backward` and `step`. If the loss is not finite, or
   /// the gradients are not even at scale 1, `amp` mends the overflow and the step is taken again. It waits for the
   /// device. If it throws `NotFinite`, the weights and running statistics are as they were.
-  MendedStep step(const amp::MixedPrecision& amp, const std::function<Tensor()>& loss_of);
+  StepResult step(const amp::MixedPrecision& amp, const std::function<Tensor()>& loss_of);
   /// The same for micro-batches, where `loss_of(i)` has `weights[i]`.
-  MendedStep step(const amp::MixedPrecision& amp, const std::vector<double>& weights,
+  StepResult step(const amp::MixedPrecision& amp, const std::vector<double>& weights,
                   const std::function<Tensor(std::size_t)>& loss_of);
 
   /// Drops gradients without a step.
@@ -132,6 +136,12 @@ class Optimizer {
   virtual void update(const std::vector<Update>& updates) = 0;
 
  private:
+  friend class detail::Stepper;
+
+  // The two halves of `step`. The first is all on the device, so a graph can hold it.
+  void issue_update(const Tensor& loss);
+  StepResult read_verdict();
+
   std::unique_ptr<detail::OptimizerCore> core_;
 };
 

@@ -20,6 +20,8 @@ struct Slot {
   double lr_factor;
   double weight_decay;
   StateDict state = {};
+  /// The 16-bit copy that the next forward pass will use. It is written with each update, for all slots at once.
+  Tensor copy = {};
 
   // Since the last step, for AdaHessian: the backward passes that it made itself, and the sum of z * Hz.
   std::int64_t own_passes = 0;
@@ -43,6 +45,9 @@ struct OptimizerCore {
   OptimizerCore& operator=(const OptimizerCore&) = delete;
   ~OptimizerCore() { scaler.impl().detach(); }
 
+  /// After an update's kernels: tells the tape and the cache of copies that the parameter has new values.
+  static void note_written(const Slot& slot);
+
   optim::OptimizerOptions options;
   std::vector<Slot> slots;
   optim::Schedule schedule;
@@ -54,6 +59,9 @@ struct OptimizerCore {
 
   DeviceStruct<kernels::StepState> step{kernels::StepState()};
   std::shared_ptr<Verdict> latest = std::make_shared<Verdict>(step.read_later());
+
+  /// Counts the times that its tensors were replaced, which ends any graph that uses them.
+  std::int64_t generation = 0;
 
   /// The update obeys the verdict and clips on the device, so the host calls it without waiting.
   bool is_fused = false;

@@ -5,6 +5,7 @@
 #include <array>
 
 #include "halfstep/autograd/ops/reductions.h"
+#include "halfstep/autograd/weight_cache.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/layout.h"
 #include "halfstep/optim/optimizer_core.h"
@@ -20,8 +21,18 @@ kernels::Parameter describe(const Update& update) {
           .size = update.parameter.numel(),
           .gradient = update.gradient.data(),
           .counts = data_of<std::int64_t>(update.slot->state_tensor("counts", {2}, int64)),
-          .lr = update.lr,
+          .lr_factor = update.slot->lr_factor,
           .weight_decay = update.weight_decay};
+}
+
+void prepare_copy(OptimizerCore& core, Slot& slot) {
+  const Tensor& p = slot.parameter;
+  const std::optional<DType> wanted = dtype_in_training(p);
+  const bool fits = slot.copy.defined() && slot.copy.device() == p.device() && p.dtype() == float32 &&
+                    slot.copy.dtype() == wanted.value_or(slot.copy.dtype());
+  if (fits || (!wanted && !slot.copy.defined())) return;
+  core.generation += slot.copy.defined() ? 1 : 0;
+  slot.copy = wanted && p.dtype() == float32 ? empty(p.shape(), *wanted, p.device(), dense_strides(p)) : Tensor();
 }
 
 /// `complete` adds a parameter's state to its description. All of that is allocated before any weight is written.
@@ -30,10 +41,16 @@ void run_fused(OptimizerCore& core, const kernels::UpdateRule& rule, const std::
                const Complete& complete) {
   std::vector<kernels::Parameter> parameters;
   parameters.reserve(updates.size());
-  for (const Update& update : updates) complete(update, parameters.emplace_back(describe(update)));
+  std::vector<kernels::Conversion> copies;
+  for (const Update& update : updates) {
+    complete(update, parameters.emplace_back(describe(update)));
+    prepare_copy(core, *update.slot);
+    if (update.slot->copy.defined()) copies.push_back({flat_of(update.slot->copy), rows_of(update.parameter)});
+  }
   const Device device = updates[0].parameter.device();
   kernels::backend(device).update(rule, parameters, core.step.on(device));
-  for (const Update& update : updates) update.parameter.impl().storage->mark_written();
+  kernels::backend(device).convert(copies, nullptr, nullptr);
+  for (const Update& update : updates) OptimizerCore::note_written(*update.slot);
 }
 
 template <class Options>
@@ -60,6 +77,16 @@ const Slot& slot_of(const OptimizerCore& core, const Tensor& parameter) {
   require(found != core.slots.end(), "AdaHessian: this tensor, of shape {}, is not one of its parameters",
           parameter.shape());
   return *found;
+}
+
+/// On the device.
+Tensor total_trace(const std::vector<Update>& updates) {
+  const Tensor each = empty({std::ssize(updates)}, float64, updates[0].parameter.device());
+  std::vector<kernels::Conversion> copies;
+  for (const Update& update : updates)
+    copies.push_back({{data_of<double>(each) + copies.size(), float64, 1}, rows_of(update.state("trace", Shape()))});
+  backend_of(each).convert(copies, nullptr, nullptr);
+  return sum(each);
 }
 
 double trace_of(const Slot& slot) { return slot.state.contains("trace") ? slot.state.at("trace").item() : 0; }
@@ -130,6 +157,7 @@ void AdaHessian::update(const std::vector<Update>& updates) {
     map_into(saved, kernels::formula::Where(), saved.dtype(),
              std::array{view_of(applied), view_of(latest), view_of(saved)});
   }
+  copy_into(core().step.field(offsetof(kernels::StepState, hessian_trace)), total_trace(updates));
 }
 
 double AdaHessian::hessian_trace() const {

@@ -80,6 +80,7 @@ void Optimizer::load_state_dict(const StateDict& state) {
   for (std::size_t i = 0; i < slots.size(); ++i) core.slots[i].state = std::move(slots[i]);
   core.scaler.impl().write(scaler);
   core.options.lr = lr;
+  ++core.generation;
   core.step.write(step);
   core.latest = std::make_shared<Verdict>(core.step.read_later());
 }

@@ -12,6 +12,6 @@ add_dependencies(halfstep_tests halfstep_program)
 add_test(NAME halfstep COMMAND halfstep_tests)
 
 # Built only so that they keep compiling. docs/testing.md says how they are run.
-add_library(halfstep_other_programs OBJECT peer/dump.cpp peer/pixels.cpp peer/t5_tokens.cpp embedding/main.cpp)
+add_library(halfstep_other_programs OBJECT peer/dump.cpp peer/pixels.cpp peer/t5_tokens.cpp peer/tiny_op.cpp embedding/main.cpp)
 halfstep_configure(halfstep_other_programs)
 set_target_properties(halfstep_other_programs PROPERTIES UNITY_BUILD OFF)

@@ -28,26 +28,6 @@ void on_threads(int threads, std::int64_t count, const std::function<void(std::i
   for (std::future<void>& helper : helpers) helper.get();
 }
 
-struct Window {
-  std::int64_t top;
-  std::int64_t left;
-  bool mirrored = false;
-};
-
-Window window_for(const Image& image, std::int64_t side, const std::optional<Augmentation>& how, std::int64_t index) {
-  if (!how) {
-    const auto centred = [side](std::int64_t size) { return std::llrint(static_cast<double>(size - side) / 2); };
-    return {centred(image.height), centred(image.width)};
-  }
-  // The thread's generator and AdaHessian's probes have other streams.
-  const auto words = detail::Philox{.seed = how->seed, .stream = std::uint64_t{1} << 62 | how->epoch}(index);
-  const auto anywhere = [&](std::int64_t size, std::uint32_t word) {
-    return word % (size - side + 2 * how->shift + 1) - how->shift;
-  };
-  return {anywhere(image.height, words.words[0]), anywhere(image.width, words.words[1]),
-          how->flip && words.words[2] % 2 == 1};
-}
-
 }  // namespace
 
 std::int64_t natural_side(const ImageSource& source) {
@@ -146,6 +126,23 @@ std::uint32_t ImageSet::digest(std::span<const std::int64_t> indices) const {
   return all;
 }
 
+Square ImageSet::square_of(const Image& image, std::int64_t index, const std::optional<Augmentation>& how) const {
+  const std::int64_t side = framing_.side;
+  // The thread's generator and AdaHessian's probes have other streams.
+  const detail::Philox philox{.seed = how ? how->seed : 0, .stream = std::uint64_t{1} << 62 | (how ? how->epoch : 0)};
+  const detail::Philox::Block random = philox(std::ranges::lower_bound(readable_, index) - readable_.begin());
+  const auto lines = [&](std::int64_t size, std::uint32_t word) {
+    const std::int64_t first = how ? word % (size - side + 2 * how->shift + 1) - how->shift
+                                   : std::llrint(static_cast<double>(size - side) / 2);
+    std::vector<std::int64_t> chosen(side);
+    for (std::int64_t i = 0; i < side; ++i) chosen[i] = std::clamp<std::int64_t>(first + i, 0, size - 1);
+    return chosen;
+  };
+  Square square{lines(image.height, random.words[0]), lines(image.width, random.words[1])};
+  if (how && how->flip && random.words[2] % 2 == 1) std::ranges::reverse(square.columns);
+  return square;
+}
+
 Tensor ImageSet::batch(std::span<const std::int64_t> indices, const Normalisation& normalisation,
                        const std::optional<Augmentation>& augmentation) const {
   std::array<std::array<float, 256>, 3> values{};
@@ -159,23 +156,19 @@ Tensor ImageSet::batch(std::span<const std::int64_t> indices, const Normalisatio
   Tensor batch = detail::empty(shape, float32, Device::cpu(), detail::channels_last_strides(shape));
   const auto is_cached = [&](std::int64_t index) { return !entries_[index].image.pixels.empty(); };
 
-  on_threads(
-      std::ranges::all_of(indices, is_cached) ? 1 : threads_, shape[0], [&](std::int64_t n, bool /*is_this_thread*/) {
-        const Image streamed = is_cached(indices[n]) ? Image() : scale(decode(indices[n]));
-        const Image& image = is_cached(indices[n]) ? entries_[indices[n]].image : streamed;
-        const Window window =
-            window_for(image, side, augmentation, std::ranges::lower_bound(readable_, indices[n]) - readable_.begin());
-        float* out = static_cast<float*>(batch.data()) + n * side * side * 3;
-        for (std::int64_t y = 0; y < side; ++y) {
-          const std::uint8_t* row =
-              &image.pixels[std::clamp<std::int64_t>(window.top + y, 0, image.height - 1) * image.width * 3];
-          for (std::int64_t x = 0; x < side; ++x) {
-            const std::int64_t column = window.left + (window.mirrored ? side - 1 - x : x);
-            const std::uint8_t* pixel = row + std::clamp<std::int64_t>(column, 0, image.width - 1) * 3;
-            for (std::size_t c = 0; c < 3; ++c) *out++ = values[c][pixel[c]];
-          }
-        }
-      });
+  on_threads(std::ranges::all_of(indices, is_cached) ? 1 : threads_, shape[0],
+             [&](std::int64_t n, bool /*is_this_thread*/) {
+               const Image streamed = is_cached(indices[n]) ? Image() : scale(decode(indices[n]));
+               const Image& image = is_cached(indices[n]) ? entries_[indices[n]].image : streamed;
+               const Square square = square_of(image, indices[n], augmentation);
+               float* out = static_cast<float*>(batch.data()) + n * side * side * 3;
+               for (const std::int64_t row : square.rows) {
+                 for (const std::int64_t column : square.columns) {
+                   const std::uint8_t* pixel = &image.pixels[(row * image.width + column) * 3];
+                   for (std::size_t c = 0; c < 3; ++c) *out++ = values[c][pixel[c]];
+                 }
+               }
+             });
   return batch;
 }
 

@@ -1,6 +1,7 @@
 #include "halfstep/apps/data/token_rows.h"
 
 #include <algorithm>
+#include <bit>
 #include <future>
 
 namespace halfstep::data {
@@ -42,9 +43,11 @@ TokenRows::TokenRows(const Tokenizer& tokenizer, std::int64_t count,
   }
 }
 
-Tensor TokenRows::batch(std::span<const std::int64_t> rows, std::int64_t padding) const {
+Tensor TokenRows::batch(std::span<const std::int64_t> rows, std::int64_t padding, bool rounded) const {
   std::int64_t width = 0;
   for (const std::int64_t row : rows) width = std::max(width, length(row));
+  const auto step = std::max<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(width)) / 2, 8);
+  if (rounded) width = (width + step - 1) / step * step;
   std::vector<std::int64_t> ids(rows.size() * width, padding);
   for (std::int64_t i = 0; i < std::ssize(rows); ++i) {
     std::copy_n(ids_.begin() + starts_[rows[i]], length(rows[i]), ids.begin() + i * width);

@@ -33,8 +33,9 @@ class TokenRows {
   std::int64_t length(std::int64_t row) const { return starts_[row + 1] - starts_[row]; }
   const TokenLosses& losses() const { return losses_; }
 
-  /// int64, (rows, the longest's length), on the CPU.
-  Tensor batch(std::span<const std::int64_t> rows, std::int64_t padding) const;
+  /// int64, (rows, the longest's length), on the CPU. With `rounded` that length goes up to 8, 16, 24, 32, 48, 64, 96
+  /// and so on, which suits tensor cores and leaves few shapes.
+  Tensor batch(std::span<const std::int64_t> rows, std::int64_t padding, bool rounded = false) const;
 
  private:
   TokenRows() = default;

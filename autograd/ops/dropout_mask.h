@@ -9,6 +9,7 @@ namespace halfstep::detail {
 /// Reserves random numbers for `count` elements, unless `p` is 0.
 kernels::DropoutMask draw_mask(const char* op, double p, std::int64_t count);
 
-Tensor apply_mask(const Tensor& x, const kernels::DropoutMask& mask);
+/// If the mask is on, the result has `dtype`.
+Tensor apply_mask(const Tensor& x, const kernels::DropoutMask& mask, std::optional<DType> dtype = {});
 
 }  // namespace halfstep::detail

@@ -17,12 +17,6 @@ namespace {
 constexpr Partial unchanged = {keep::nothing, [](const Point& p) { return p.dy; }};
 constexpr Partial negated = {keep::nothing, [](const Point& p) { return -p.dy; }};
 
-/// dy where y > 0. It is linear in dy, and piecewise constant in y.
-Tensor relu_backward(const Tensor& dy, const Tensor& y) {
-  return pointwise(Op::relu_backward, formula::Gate(), {dy, y},
-                   {{keep::x1, [](const Point& p) { return relu_backward(p.dy, p.b.tensor()); }}});
-}
-
 /// dy times the second derivative of GELU's tanh form: s (1 - s) (2 z' + x z'' + x z'^2 (1 - 2 s)), with s =
 /// sigmoid(z).
 Tensor times_gelu_curvature(const Tensor& dy, const Tensor& narrow) {
@@ -73,6 +67,16 @@ Tensor& rebind(Tensor& x, const Tensor& result) {
 }
 
 }  // namespace
+
+// It is linear in dy, and piecewise constant in y.
+Tensor detail::relu_backward(const Tensor& dy, const Tensor& y, double factor) {
+  if (factor == 1) {
+    return pointwise(Op::relu_backward, formula::Gate(), {dy, y},
+                     {{keep::x1, [](const Point& p) { return relu_backward(p.dy, p.b.tensor()); }}});
+  }
+  return pointwise(Op::relu_backward, formula::ScaledGate(), {dy, y, factor},
+                   {{keep::x1, [](const Point& p) { return relu_backward(p.dy, p.b.tensor(), p.c.number()); }}});
+}
 
 Tensor add(const Operand& a, const Operand& b) {
   return pointwise(Op::add, formula::Add(), {a, b}, {unchanged, unchanged});

@@ -16,8 +16,8 @@ class Operand {
   Operand(Tensor tensor) : tensor_(std::move(tensor)) {}
 
   template <class T>
-    requires std::is_arithmetic_v<T>
-  Operand(T number) : number_(static_cast<double>(number)), is_number_(true), is_integer_(std::is_integral_v<T>) {}
+  requires std::is_arithmetic_v<T> Operand(T number)
+      : number_(static_cast<double>(number)), is_number_(true), is_integer_(std::is_integral_v<T>) {}
 
   const Tensor& tensor() const { return tensor_; }
   double number() const { return number_; }
@@ -96,4 +96,10 @@ Tensor& operator-=(Tensor& x, const Operand& y);
 Tensor& operator*=(Tensor& x, const Operand& y);
 Tensor& operator/=(Tensor& x, const Operand& y);
 
+namespace detail {
+
+/// factor dy where a ReLU's result y is above 0.
+Tensor relu_backward(const Tensor& dy, const Tensor& y, double factor = 1);
+
+}  // namespace detail
 }  // namespace halfstep

@@ -96,7 +96,8 @@ Tensor detail::plain_rms_norm(const Tensor& x, const Tensor& weight, double eps,
 }
 
 Tensor rms_norm(const Tensor& x, const Shape& shape, const RmsNormOptions& options) {
-  const Call given(Op::rms_norm, {x, options.weight}, {.optional_from = 1, .kernel_widens = true});
+  const Call given(options.feeds_matmul ? Op::rms_norm_for_matmul : Op::rms_norm, {x, options.weight},
+                   {.optional_from = 1, .kernel_widens = true});
   check_trailing(given, shape, options.eps);
   const DType dtype = given.dtype();
   const Tensor weight = given[1].defined() ? given[1] : ones(shape, {.dtype = dtype, .device = x.device()});

@@ -21,6 +21,14 @@ struct BatchNormOptions {
 /// Normalises each channel of x: (N, C, ...). The result has x's dtype; the arithmetic is FP32 or wider.
 Tensor batch_norm(const Tensor& x, const BatchNormOptions& options = {});
 
+/// What usually follows a batch norm. Its kernel can do that as it writes.
+struct BatchNormTail {
+  /// Added to the result.
+  Tensor residual = {};
+  /// Applied last.
+  bool relu = false;
+};
+
 struct LayerNormOptions {
   Tensor weight = {};
   Tensor bias = {};
@@ -33,12 +41,17 @@ Tensor layer_norm(const Tensor& x, const Shape& shape, const LayerNormOptions& o
 struct RmsNormOptions {
   Tensor weight = {};
   double eps = 1e-6;
+  /// For a result that only matmuls read. Autocast then has it written in 16 bits, which saves their cast.
+  bool feeds_matmul = false;
 };
 
 /// Divides by the root of the mean square over x's last dimensions, whose sizes are `shape`.
 Tensor rms_norm(const Tensor& x, const Shape& shape, const RmsNormOptions& options = {});
 
 namespace detail {
+
+Tensor fused_batch_norm(const Tensor& input, const BatchNormOptions& options, const BatchNormTail& tail);
+Tensor plain_tail(const Tensor& y, const BatchNormTail& tail);
 
 /// To mean 0 and variance 1 over `dims`.
 Tensor standardise(const Tensor& x, const Shape& dims, double eps);

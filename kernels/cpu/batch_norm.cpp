@@ -53,10 +53,12 @@ class BatchNormKernel {
     const T* x;
     const T* g;
     const T* u;
+    const T* gate;
   };
 
   std::int64_t block_size() const { return block_rows_ * channels_; }
 
+  /// `buffers` has room for four blocks.
   Block read_block(std::int64_t block, T* buffers) const {
     const std::int64_t offset = block * block_size();
     const std::int64_t rows = std::min(block_rows_, job_.rows - block * block_rows_);
@@ -66,12 +68,16 @@ class BatchNormKernel {
                       ? Line(job_.inputs[i], job_.dtype).from(offset).read(rows * channels_, buffers + i * block_size())
                       : values[0];
     }
-    return {offset, rows, values[0], values[1], values[2]};
+    if (job_.gate == nullptr) return {offset, rows, values[0], values[1], values[2], values[0]};
+    const T* gate = Line(job_.gate, job_.dtype).from(offset).read(rows * channels_, buffers + 3 * block_size());
+    T* gated = buffers + block_size();
+    vector_for(0, rows * channels_, [=, g = values[1]](std::int64_t i) { gated[i] = formula::Gate()(g[i], gate[i]); });
+    return {offset, rows, values[0], gated, values[2], gate};
   }
 
   // A block's few rows are summed in T, and the blocks in double.
   void sum_blocks(std::int64_t begin, std::int64_t end, const T* centres, double* totals) const {
-    const Workspace<T> buffers(Pass::inputs * block_size());
+    const Workspace<T> buffers(4 * block_size());
     std::vector<T> block_sums(Pass::sums * channels_);
     for (std::int64_t index = begin; index < end; ++index) {
       vectorised([=, block = read_block(index, buffers.data()), sums = block_sums.data(), channels = channels_] {
@@ -91,12 +97,12 @@ class BatchNormKernel {
   }
 
   void combine_blocks(std::int64_t begin, std::int64_t end, const T* table) const {
-    const Workspace<T> buffers((Pass::inputs + 1) * block_size());
+    const Workspace<T> buffers(6 * block_size());
     for (std::int64_t index = begin; index < end; ++index) {
       const Block block = read_block(index, buffers.data());
       for (int j = 0; j < Pass::outputs; ++j) {
         const Line result = Line(job_.outputs[j], job_.dtype).from(block.offset);
-        T* out = result.target(buffers.data() + Pass::inputs * block_size());
+        T* out = result.target(buffers.data() + 4 * block_size());
         vectorised([=, mean = static_cast<const T*>(job_.mean), channels = channels_] {
           for (std::int64_t row = 0; row < block.rows * channels; row += channels) {
             HALFSTEP_INDEPENDENT
@@ -106,9 +112,24 @@ class BatchNormKernel {
             }
           }
         });
+        if (Pass::has_tail(j)) apply_tail(block, out, buffers.data() + 5 * block_size());
         result.write<T>(block.rows * channels_, out);
       }
+      if (job_.order == 1 && job_.outputs[1] != nullptr) {
+        Line(job_.outputs[1], job_.dtype).from(block.offset).write(block.rows * channels_, block.g);
+      }
     }
+  }
+
+  void apply_tail(const Block& block, T* out, T* buffer) const {
+    const std::int64_t count = block.rows * channels_;
+    if (job_.addend != nullptr) {
+      const T* addend = Line(job_.addend, job_.dtype).from(block.offset).read(count, buffer);
+      vector_for(0, count, [=](std::int64_t i) { out[i] += addend[i]; });
+    }
+    if (job_.rectifies)
+      vector_for(0, count,
+                 [=, gate = block.gate](std::int64_t i) { out[i] = Pass::through_tail(true, out[i], gate[i]); });
   }
 
   const BatchNorm& job_;
@@ -126,7 +147,7 @@ void CpuBackend::batch_norm(const BatchNorm& job) {
 
 void CpuBackend::track(const RunningStatistics& job) {
   for (std::int64_t c = 0; c < job.channels; ++c) {
-    if (!job.is_finite(c)) return;
+    if (!job.is_fit(c)) return;
   }
   for (std::int64_t c = 0; c < job.channels; ++c) job.update(c);
 }

@@ -53,6 +53,12 @@ void CpuBackend::copy_from_host(void* data, const void* host, std::size_t bytes)
 void CpuBackend::copy_to_host(void* host, const void* data, std::size_t bytes) { std::memcpy(host, data, bytes); }
 void CpuBackend::fill_zero(void* data, std::size_t bytes) { std::memset(data, 0, bytes); }
 
+void CpuBackend::copy_within(void* to, const void* from, std::size_t bytes) { std::memcpy(to, from, bytes); }
+void CpuBackend::copy_ahead(void* data, const void* host, std::size_t bytes) { std::memcpy(data, host, bytes); }
+
+void CpuBackend::begin_capture() { fail("the CPU has no graphs"); }
+Graph CpuBackend::end_capture() { fail("the CPU has no graphs"); }
+
 std::vector<std::string> CpuBackend::describe() const {
   return {fmt::format("{}, {} threads, {} vector code", processor_name(), num_threads(), to_string(isa())),
           onednn::available ? "oneDNN " + onednn::version() : "no oneDNN: some convolutions are slower",

@@ -18,6 +18,10 @@ class CpuBackend final : public Backend {
   std::vector<std::string> describe() const override;
   bool is_native(DType dtype) const override;
   Reading read_later(const double* data, std::size_t count) override;
+  void copy_within(void* to, const void* from, std::size_t bytes) override;
+  void copy_ahead(void* data, const void* host, std::size_t bytes) override;
+  void begin_capture() override;
+  Graph end_capture() override;
   Fault* fault() override;
   void run(const Job& job) override;
   void for_each_row(const RowKernel& kernel) override;
@@ -33,7 +37,7 @@ class CpuBackend final : public Backend {
   void attend(const Attention& job) override;
 
   void sum_squares(std::span<const Flat> tensors, double factor, double* out) override;
-  void scale(std::span<const Flat> tensors, const double* factor) override;
+  void convert(std::span<const Conversion> tensors, const double* factor, double* overflowed) override;
   void update(const UpdateRule& rule, std::span<const Parameter> parameters, const StepState* step) override;
 
  private:

@@ -32,18 +32,26 @@ void run_job(const Work& work) {
 
 template <class T>
 void drop_range(const Dropout& job, std::int64_t begin, std::int64_t end) {
-  alignas(64) T buffer[run_length];
+  alignas(64) T buffers[2][run_length];
   for (std::int64_t at = begin; at < end; at += run_length) {
     const std::int64_t count = std::min(run_length, end - at);
+    const auto read = [&](const Rows& rows, T* buffer) {
+      return Line(rows.data, rows.dtype).from(at).read(count, buffer);
+    };
     const Line out = Line(job.out.data, job.out.dtype).from(at);
-    apply_mask(out.target(buffer), Line(job.x, job.out.dtype).from(at).read(count, buffer), job.mask, at, count);
-    out.write<T>(count, out.target(buffer));
+    T* values = out.target(buffers[0]);
+    apply_mask(values, read(job.x, buffers[0]), job.mask, at, count);
+    if (job.addend.data != nullptr) {
+      vector_for(0, count, [values, addend = read(job.addend, buffers[1])](std::int64_t i) { values[i] += addend[i]; });
+    }
+    if (job.rectifies) vector_for(0, count, [values](std::int64_t i) { values[i] = formula::Relu()(values[i]); });
+    out.write<T>(count, values);
   }
 }
 
 void run_job(const Dropout& job) {
   parallel_for(job.out.size, thread_grain, [&](std::int64_t begin, std::int64_t end) {
-    job.out.dtype == float64 ? drop_range<double>(job, begin, end) : drop_range<float>(job, begin, end);
+    job.needs_double() ? drop_range<double>(job, begin, end) : drop_range<float>(job, begin, end);
   });
 }
 
@@ -78,6 +86,23 @@ void run_job(const Gather& job) {
       if (!job.fault->admits(Fault::Kind::index, chosen, job.x_size)) return;
       std::memcpy(place(job.out, at.of[0]), place(job.x, at.of[2] + chosen * job.x_stride),
                   length * size_of(job.dtype));
+    }
+  });
+}
+
+/// An embedding's gradient adds whole runs. Threads take different columns, so the order of the sums stays fixed.
+void run_job(const ScatterAdd& job) {
+  const std::int64_t* steps = job.walk.strides[0];
+  if (job.walk.rank != 1 || steps[0] != 1 || steps[1] != 0 || steps[2] != 1 || job.out_dtype != float32)
+    return run_items(job);
+  parallel_for(job.items(), 128, [&](std::int64_t begin, std::int64_t end) {
+    const Workspace<float> buffer(end - begin);
+    for (std::int64_t i = 0; i < job.length; ++i) {
+      const std::int64_t chosen = job.index[i * job.index_stride];
+      if (!job.fault->admits(Fault::Kind::index, chosen, job.out_size)) continue;
+      const float* addend = Line(job.x, job.x_dtype).from(i * job.x_stride + begin).read(end - begin, buffer.data());
+      float* sums = static_cast<float*>(job.out) + chosen * job.out_stride + begin;
+      vector_for(0, end - begin, [=](std::int64_t c) { sums[c] += addend[c]; });
     }
   });
 }

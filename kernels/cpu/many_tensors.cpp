@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "halfstep/kernels/cpu/cpu_backend.h"
+#include "halfstep/kernels/cpu/line.h"
 #include "halfstep/kernels/cpu/parallel.h"
 
 namespace halfstep::kernels::cpu {
@@ -34,6 +35,25 @@ void for_each_piece(const std::vector<Piece>& pieces, const Body& body) {
   });
 }
 
+/// It returns false if it `checks` and finds a value that is not finite.
+template <class T>
+bool convert_piece(const Conversion& job, const Piece& piece, T factor, bool checks) {
+  alignas(64) T buffer[run_length];
+  T check = 0;
+  for (std::int64_t at = piece.begin; at < piece.end; at += run_length) {
+    const std::int64_t count = std::min(run_length, piece.end - at);
+    const Line out = Line(job.out.data, job.out.dtype).from(at);
+    const T* values = Line(job.in.data, job.in.dtype).from(at).read(count, buffer);
+    if (factor != 1) {
+      vector_for(0, count, [=, scaled = out.target(buffer)](std::int64_t i) { scaled[i] = values[i] * factor; });
+      values = out.target(buffer);
+    }
+    if (checks) check += vector_fold(count, T(0), formula::Add(), [=](std::int64_t i) { return 0 * values[i]; });
+    out.write(count, values);
+  }
+  return check == 0;
+}
+
 }  // namespace
 
 void CpuBackend::sum_squares(std::span<const Flat> tensors, double factor, double* out) {
@@ -51,26 +71,33 @@ void CpuBackend::sum_squares(std::span<const Flat> tensors, double factor, doubl
   *out = std::accumulate(sums.begin(), sums.end(), 0.0);
 }
 
-void CpuBackend::scale(std::span<const Flat> tensors, const double* factor) {
-  if (*factor == 1) return;
+void CpuBackend::convert(std::span<const Conversion> tensors, const double* factor, double* overflowed) {
+  const double by = factor != nullptr ? *factor : 1;
+  std::atomic<bool> is_finite = true;
   for_each_piece(cut(tensors), [&](std::int64_t /*index*/, const Piece& piece) {
-    const auto scale_piece = [&]<class T>(T* x) {
-      vector_for(piece.begin, piece.end, [x, by = static_cast<T>(*factor)](std::int64_t i) { x[i] *= by; });
-    };
-    const Flat& tensor = tensors[piece.tensor];
-    tensor.dtype == float64 ? scale_piece(static_cast<double*>(tensor.data))
-                            : scale_piece(static_cast<float*>(tensor.data));
+    const Conversion& job = tensors[piece.tensor];
+    const bool checks = overflowed != nullptr;
+    if (by == 1 && !checks && job.in.data == job.out.data) return;
+    if (!(job.needs_double() ? convert_piece(job, piece, by, checks)
+                             : convert_piece(job, piece, static_cast<float>(by), checks)))
+      is_finite = false;
   });
+  if (!is_finite) *overflowed = 1;
 }
 
 void CpuBackend::update(const UpdateRule& rule, std::span<const Parameter> parameters, const StepState* step) {
   if (step->applied == 0) return;
   std::visit(
-      [&](const auto& chosen) {
+      [&]<class Rule>(const Rule& chosen) {
         for_each_piece(cut(parameters), [&](std::int64_t /*index*/, const Piece& piece) {
           const Parameter& parameter = parameters[piece.tensor];
           detail::visit_floating(parameter.dtype, [&](auto stored) {
-            vector_for(piece.begin, piece.end, chosen.template bind<decltype(stored)>(parameter, step->clip_factor));
+            if constexpr (std::is_same_v<Rule, AdaHessian>) {
+              if (chosen.is_plain(parameter))
+                return vector_for(piece.begin, piece.end,
+                                  chosen.template bind<decltype(stored), true>(parameter, *step));
+            }
+            vector_for(piece.begin, piece.end, chosen.template bind<decltype(stored)>(parameter, *step));
           });
         });
       },

@@ -120,7 +120,7 @@ void CudaBackend::attend(const Attention& job) {
     using T = detail::Wide<Stored>;
     const bool is_backward = job.g.data != nullptr;
     const std::int64_t scores = job.batch * job.heads * job.queries * job.keys;
-    const std::shared_ptr<void> memory = scratch_((is_backward && job.ds == nullptr ? 2 : 1) * scores * sizeof(T));
+    const std::shared_ptr<void> memory = scratch((is_backward && job.ds == nullptr ? 2 : 1) * scores * sizeof(T));
     T* p = static_cast<T*>(memory.get());
     T* ds = job.ds != nullptr ? static_cast<T*>(job.ds) : p + scores;
     const auto blocks = [&](std::int64_t rows) {

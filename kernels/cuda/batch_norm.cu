@@ -1,5 +1,5 @@
-// The three steps of shared/batch_norm.h, a kernel for each. A block is 32 channels by 8 rows, so a warp reads
-// neighbours.
+// The three steps of shared/batch_norm.h, in two launches: the last block to finish its sums also solves. Neighbouring
+// threads take neighbouring channels, in 16 bits a pack of eight each, and the rest of a block takes other rows.
 #include "halfstep/kernels/cuda/launch.cuh"
 
 namespace halfstep::kernels::cuda {
@@ -7,107 +7,185 @@ namespace {
 
 using detail::convert;
 
-constexpr int block_rows = block_threads / warp_threads;
 /// Rows that a thread sums in T before it adds them to its total in double.
 constexpr int short_run = 32;
 
-__device__ std::int64_t my_channel() { return std::int64_t{blockIdx.x} * warp_threads + threadIdx.x; }
-__device__ std::int64_t first_row() { return std::int64_t{blockIdx.y} * block_rows + threadIdx.y; }
-__device__ std::int64_t row_stride() { return std::int64_t{gridDim.y} * block_rows; }
+/// A thread's place, and its `Width` channels of each row.
+template <class Stored, int Width>
+struct Columns {
+  using T = detail::Wide<Stored>;
+  static constexpr int lanes = Width > 1 ? 8 : warp_threads;
+  static constexpr int block_channels = lanes * Width;
+  static constexpr int block_rows = block_threads / lanes;
 
-template <class Pass, class Stored, class T = detail::Wide<Stored>>
-__device__ T input(const BatchNorm& job, int which, std::int64_t at) {
-  return which < Pass::inputs ? convert<T>(static_cast<const Stored*>(job.inputs[which])[at]) : T(0);
+  struct alignas(Width * sizeof(Stored)) Values {
+    __device__ T operator[](int w) const { return convert<T>(stored[w]); }
+    Stored stored[Width];
+  };
+
+  __device__ Values read(const void* data, std::int64_t row) const {
+    return data != nullptr ? static_cast<const Values*>(data)[(row * channels + first) / Width] : Values{};
+  }
+  __device__ void write(void* data, std::int64_t row, const Values& values) const {
+    static_cast<Values*>(data)[(row * channels + first) / Width] = values;
+  }
+
+  /// Adds up the block's rows. Each of its first `block_channels` threads gets one channel's totals.
+  template <int Sums>
+  __device__ void fold(const double (&mine)[Sums][Width], double (&totals)[Sums]) const {
+    __shared__ double all[block_rows][block_channels];
+    for (int k = 0; k < Sums; ++k) {
+      __syncthreads();
+      for (int w = 0; w < Width; ++w) all[row_in_block][threadIdx.x % lanes * Width + w] = mine[k][w];
+      __syncthreads();
+      totals[k] = 0;
+      for (int row = 0; threadIdx.x < block_channels && row < block_rows; ++row) totals[k] += all[row][threadIdx.x];
+    }
+  }
+
+  std::int64_t channels;
+  std::int64_t first = std::int64_t{blockIdx.x} * block_channels + threadIdx.x % lanes * Width;
+  int row_in_block = static_cast<int>(threadIdx.x) / lanes;
+  std::int64_t first_row = std::int64_t{blockIdx.y} * block_rows + row_in_block;
+  std::int64_t row_stride = std::int64_t{gridDim.y} * block_rows;
+};
+
+template <class Pass, class Mine>
+__device__ void sum_rows(const BatchNorm& job, const Mine& my,
+                         double (&mine)[Pass::sums][Mine::block_channels / Mine::lanes]) {
+  using T = typename Mine::T;
+  constexpr int width = Mine::block_channels / Mine::lanes;
+  T centres[width];
+  for (int w = 0; w < width; ++w) centres[w] = Pass::centre(job, my.first + w);
+  for (std::int64_t row = my.first_row; row < job.rows;) {
+    T run[Pass::sums][width] = {};
+    for (int i = 0; i < short_run && row < job.rows; ++i, row += my.row_stride) {
+      const auto x = my.read(job.inputs[0], row);
+      const auto g = my.read(Pass::inputs > 1 ? job.inputs[1] : nullptr, row);
+      const auto u = my.read(Pass::inputs > 2 ? job.inputs[2] : nullptr, row);
+      const auto y = my.read(Pass::inputs > 1 ? job.gate : nullptr, row);
+#pragma unroll
+      for (int w = 0; w < width; ++w) {
+        const T passed = job.gate != nullptr ? formula::Gate()(g[w], y[w]) : g[w];
+        for (int k = 0; k < Pass::sums; ++k) run[k][w] += Pass::term(k, x[w] - centres[w], passed, u[w]);
+      }
+    }
+    for (int k = 0; k < Pass::sums; ++k) {
+      for (int w = 0; w < width; ++w) mine[k][w] += run[k][w];
+    }
+  }
 }
 
 /// `parts` is (gridDim.y, sums, C).
-template <class Pass, class Stored>
-__global__ void batch_norm_sums(const BatchNorm job, double* parts) {
-  using T = detail::Wide<Stored>;
-  __shared__ double totals[Pass::sums][block_rows][warp_threads];
-  const std::int64_t c = my_channel();
-  const bool is_real = c < job.channels;
-  const T centre = is_real ? Pass::centre(job, c) : T(0);
-  double mine[Pass::sums] = {};
-  for (std::int64_t row = first_row(); is_real && row < job.rows;) {
-    T run[Pass::sums] = {};
-    for (int i = 0; i < short_run && row < job.rows; ++i, row += row_stride()) {
-      const std::int64_t at = row * job.channels + c;
-      const T d = input<Pass, Stored>(job, 0, at) - centre;
-      const T g = input<Pass, Stored>(job, 1, at);
-      const T u = input<Pass, Stored>(job, 2, at);
-      for (int k = 0; k < Pass::sums; ++k) run[k] += Pass::term(k, d, g, u);
+template <class Pass, class Stored, int Width>
+__global__ void __launch_bounds__(block_threads)
+    batch_norm_solve(const __grid_constant__ BatchNorm job, volatile double* parts, unsigned* arrivals,
+                     detail::Wide<Stored>* table) {
+  const Columns<Stored, Width> my{job.channels};
+  const std::int64_t channel = std::int64_t{blockIdx.x} * my.block_channels + threadIdx.x;
+  const bool has_channel = threadIdx.x < my.block_channels && channel < job.channels;
+  double mine[Pass::sums][Width] = {};
+  double totals[Pass::sums];
+  if (my.first < job.channels && (job.training || job.order > 0)) sum_rows<Pass>(job, my, mine);
+  my.fold(mine, totals);
+  if (gridDim.y > 1) {
+    for (int k = 0; has_channel && k < Pass::sums; ++k)
+      parts[(std::int64_t{blockIdx.y} * Pass::sums + k) * job.channels + channel] = totals[k];
+    if (!arrives_last(arrivals + blockIdx.x, gridDim.y)) return;
+    for (int k = 0; k < Pass::sums; ++k) {
+      for (int w = 0; w < Width; ++w) {
+        mine[k][w] = 0;
+        for (std::int64_t part = my.row_in_block; my.first < job.channels && part < gridDim.y; part += my.block_rows) {
+          mine[k][w] += parts[(part * Pass::sums + k) * job.channels + my.first + w];
+        }
+      }
     }
-    for (int k = 0; k < Pass::sums; ++k) mine[k] += run[k];
+    my.fold(mine, totals);
   }
-  for (int k = 0; k < Pass::sums; ++k) totals[k][threadIdx.y][threadIdx.x] = mine[k];
-  __syncthreads();
-  if (!is_real || threadIdx.y >= Pass::sums) return;
-  double total = 0;
-  for (int row = 0; row < block_rows; ++row) total += totals[threadIdx.y][row][threadIdx.x];
-  parts[(std::int64_t{blockIdx.y} * Pass::sums + threadIdx.y) * job.channels + c] = total;
+  if (has_channel) Pass::solve(job, channel, totals, table);
 }
 
-/// A warp for each channel.
-template <class Pass, class T>
-__global__ void batch_norm_solve(const BatchNorm job, const double* parts, std::int64_t part_count, T* table) {
-  const std::int64_t c = std::int64_t{blockIdx.x} * block_rows + threadIdx.y;
-  if (c >= job.channels) return;
-  double totals[Pass::sums] = {};
-  for (int k = 0; k < Pass::sums; ++k) {
-    for (std::int64_t part = threadIdx.x; part < part_count; part += warp_threads) {
-      totals[k] += parts[(part * Pass::sums + k) * job.channels + c];
-    }
-    totals[k] = fold_warp(totals[k], formula::Add());
-  }
-  if (threadIdx.x == 0) Pass::solve(job, c, totals, table);
-}
-
-template <class Pass, class Stored>
-__global__ void batch_norm_combine(const BatchNorm job, const detail::Wide<Stored>* table) {
+template <class Pass, class Stored, int Width>
+__global__ void __launch_bounds__(block_threads)
+    batch_norm_combine(const __grid_constant__ BatchNorm job, const detail::Wide<Stored>* table) {
   using T = detail::Wide<Stored>;
-  const std::int64_t c = my_channel();
-  if (c >= job.channels) return;
-  const T mean = static_cast<const T*>(job.mean)[c];
-  T column[Pass::coefficients];
-  for (int k = 0; k < Pass::coefficients; ++k) column[k] = table[k * job.channels + c];
-  for (std::int64_t row = first_row(); row < job.rows; row += row_stride()) {
-    const std::int64_t at = row * job.channels + c;
-    const T d = input<Pass, Stored>(job, 0, at) - mean;
-    const T g = input<Pass, Stored>(job, 1, at);
-    const T u = input<Pass, Stored>(job, 2, at);
+  const Columns<Stored, Width> my{job.channels};
+  if (my.first >= job.channels) return;
+  T means[Width];
+  T columns[Width][Pass::coefficients];
+  for (int w = 0; w < Width; ++w) {
+    means[w] = static_cast<const T*>(job.mean)[my.first + w];
+    for (int k = 0; k < Pass::coefficients; ++k) columns[w][k] = table[k * job.channels + my.first + w];
+  }
+  for (std::int64_t row = my.first_row; row < job.rows; row += my.row_stride) {
+    const auto x = my.read(job.inputs[0], row);
+    auto g = my.read(Pass::inputs > 1 ? job.inputs[1] : nullptr, row);
+    const auto u = my.read(Pass::inputs > 2 ? job.inputs[2] : nullptr, row);
+    const auto y = my.read(Pass::inputs > 1 ? job.gate : nullptr, row);
+    const auto addend = my.read(Pass::inputs != 2 ? job.addend : nullptr, row);
+    for (int w = 0; w < Width; ++w) {
+      if (job.gate != nullptr && y[w] <= 0) g.stored[w] = Stored{};
+    }
+    if (Pass::inputs == 2 && job.outputs[1] != nullptr) my.write(job.outputs[1], row, g);
+#pragma unroll
     for (int j = 0; j < Pass::outputs; ++j) {
-      static_cast<Stored*>(job.outputs[j])[at] = convert<Stored>(Pass::combine(j, column, 1, d, g, u));
+      auto out = x;
+#pragma unroll
+      for (int w = 0; w < Width; ++w) {
+        T value = Pass::combine(j, columns[w], 1, x[w] - means[w], g[w], u[w]);
+        if (Pass::has_tail(j)) value = Pass::through_tail(job.rectifies, value + addend[w], y[w]);
+        out.stored[w] = convert<Stored>(value);
+      }
+      my.write(job.outputs[j], row, out);
     }
   }
 }
 
 __global__ void track_kernel(const RunningStatistics job) {
-  bool is_finite = true;
-  for (std::int64_t c = threadIdx.x; c < job.channels; c += blockDim.x) is_finite = is_finite && job.is_finite(c);
-  if (__syncthreads_and(is_finite) == 0) return;
+  bool is_fit = true;
+  for (std::int64_t c = threadIdx.x; c < job.channels; c += blockDim.x) is_fit = is_fit && job.is_fit(c);
+  if (__syncthreads_and(is_fit) == 0) return;
   for (std::int64_t c = threadIdx.x; c < job.channels; c += blockDim.x) job.update(c);
+}
+
+bool has_whole_packs(const BatchNorm& job) {
+  std::uintptr_t bits = job.channels * 2;
+  for (const void* data : std::initializer_list<const void*>{job.inputs[0], job.inputs[1], job.inputs[2],
+                                                             job.outputs[0], job.outputs[1], job.gate, job.addend}) {
+    bits |= reinterpret_cast<std::uintptr_t>(data);
+  }
+  return bits % 16 == 0;
+}
+
+template <class Pass, class Stored, int Width>
+void launch_batch_norm(const CudaBackend& backend, const BatchNorm& job) {
+  using Mine = Columns<Stored, Width>;
+  using T = typename Mine::T;
+  const std::int64_t columns = ceil_div(job.channels, Mine::block_channels);
+  const auto rows_of_blocks = [&](std::int64_t most_blocks) {
+    return std::min(ceil_div(job.rows, 4 * Mine::block_rows), ceil_div(most_blocks, columns));
+  };
+  // Fewer blocks sum than combine, since one of them must then read all of their parts.
+  const std::int64_t part_count = job.training || job.order > 0 ? rows_of_blocks(backend.resident_blocks() / 4) : 1;
+  const std::int64_t part_values = part_count * Pass::sums * job.channels;
+  const std::shared_ptr<void> memory =
+      backend.scratch(part_values * sizeof(double) + Pass::coefficients * job.channels * sizeof(T));
+  auto* parts = static_cast<double*>(memory.get());
+  auto* table = reinterpret_cast<T*>(parts + part_values);
+  launch(backend, batch_norm_solve<Pass, Stored, Width>, dim3(columns, part_count), block_threads, job, parts,
+         backend.arrivals(), table);
+  launch(backend, batch_norm_combine<Pass, Stored, Width>, dim3(columns, rows_of_blocks(backend.resident_blocks())),
+         block_threads, job, table);
 }
 
 }  // namespace
 
 void CudaBackend::batch_norm(const BatchNorm& job) {
-  const std::int64_t columns = ceil_div(job.channels, warp_threads);
-  const dim3 grid(columns, std::min(ceil_div(job.rows, 8 * block_rows), ceil_div(resident_blocks(), columns)));
-  const dim3 block(warp_threads, block_rows);
-  const std::int64_t part_count = job.training || job.order > 0 ? grid.y : 0;
-  visit_pass(job, [&](auto pass, auto stored) {
-    using Pass = decltype(pass);
-    using Stored = decltype(stored);
-    using T = detail::Wide<Stored>;
-    const std::int64_t part_values = part_count * Pass::sums * job.channels;
-    const std::shared_ptr<void> memory =
-        scratch_(part_values * sizeof(double) + Pass::coefficients * job.channels * sizeof(T));
-    auto* parts = static_cast<double*>(memory.get());
-    auto* table = reinterpret_cast<T*>(parts + part_values);
-    if (part_count > 0) launch(*this, batch_norm_sums<Pass, Stored>, grid, block, job, parts);
-    launch(*this, batch_norm_solve<Pass, T>, ceil_div(job.channels, block_rows), block, job, parts, part_count, table);
-    launch(*this, batch_norm_combine<Pass, Stored>, grid, block, job, table);
+  visit_pass(job, [&]<class Pass, class Stored>(Pass /*pass*/, Stored /*stored*/) {
+    if constexpr (sizeof(Stored) == 2) {
+      if (has_whole_packs(job)) return launch_batch_norm<Pass, Stored, 8>(*this, job);
+    }
+    launch_batch_norm<Pass, Stored, 1>(*this, job);
   });
 }
 

@@ -1,10 +1,9 @@
-// Convolution through cuDNN's graph API: describe one operation, ask the heuristic for engines, and keep the first plan
-// whose arithmetic we accept.
+// Convolution through cuDNN's graph API: describe one operation, ask the heuristic for engines, and keep the fastest of
+// the first few plans whose arithmetic we accept.
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <map>
-#include <optional>
 
 #include "halfstep/core/layout.h"
 #include "halfstep/kernels/cuda/cuda_backend.h"
@@ -125,33 +124,39 @@ bool is_acceptable(const Descriptor& configuration, DType dtype, bool picky) {
   });
 }
 
-std::optional<Plan> first_plan(cudnnHandle_t handle, const Descriptor& graph, DType dtype, cudnnBackendHeurMode_t mode,
-                               bool picky) {
+std::vector<Plan> first_plans(cudnnHandle_t handle, const Descriptor& graph, DType dtype, cudnnBackendHeurMode_t mode,
+                              bool picky, int most) {
   const Descriptor heuristic = Descriptor(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
                                    .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
                                    .set(CUDNN_ATTR_ENGINEHEUR_MODE, mode)
                                    .finalised();
   const std::int64_t count = heuristic.count_descriptors(CUDNN_ATTR_ENGINEHEUR_RESULTS);
+  std::vector<Plan> plans;
   for (const Descriptor& choice :
        heuristic.get_descriptors(CUDNN_ATTR_ENGINEHEUR_RESULTS, CUDNN_BACKEND_ENGINECFG_DESCRIPTOR, count)) {
+    if (std::ssize(plans) == most) break;
     if (!is_acceptable(choice, dtype, picky)) continue;
     const Descriptor plan(CUDNN_BACKEND_EXECUTION_PLAN_DESCRIPTOR);
     plan.set(CUDNN_ATTR_EXECUTION_PLAN_HANDLE, handle).set(CUDNN_ATTR_EXECUTION_PLAN_ENGINE_CONFIG, choice);
     if (!plan.try_finalise()) continue;
-    return Plan{
-        plan, static_cast<std::size_t>(plan.get_list<std::int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, 1).at(0))};
+    const auto bytes =
+        static_cast<std::size_t>(plan.get_list<std::int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, 1).at(0));
+    // A little speed is not worth much more memory than the heuristic's own choice needs.
+    if (plans.empty() || bytes <= std::max<std::size_t>(plans[0].workspace_bytes, 256 << 20))
+      plans.push_back({plan, bytes});
   }
-  return std::nullopt;
+  return plans;
 }
 
-Plan make_plan(cudnnHandle_t handle, const Key& key) {
+std::vector<Plan> make_plans(cudnnHandle_t handle, const Key& key, int most) {
   const Descriptor graph = Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
                                .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, handle)
                                .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, describe_operation(key))
                                .finalised();
   for (const bool picky : {true, false}) {
     for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-      if (std::optional<Plan> plan = first_plan(handle, graph, key.problem.dtype, mode, picky)) return *plan;
+      std::vector<Plan> plans = first_plans(handle, graph, key.problem.dtype, mode, picky, most);
+      if (!plans.empty()) return plans;
     }
   }
   const std::array<Shape, 3> shapes = shapes_of(key.problem);
@@ -169,20 +174,38 @@ struct Cudnn {
     check(cudnnSetStream(handle, stream), "to take a stream");
   }
 
-  void execute(const Convolution& problem, const std::vector<void*>& pointers, const Scratch& scratch) {
-    std::uintptr_t address_bits = 16;
-    for (void* pointer : pointers) address_bits |= reinterpret_cast<std::uintptr_t>(pointer);
-    const Key key{problem, std::int64_t{1} << std::countr_zero(address_bits)};
-    auto found = plans.find(key);
-    if (found == plans.end()) found = plans.emplace(key, make_plan(handle, key)).first;
-
-    const std::shared_ptr<void> workspace = scratch(found->second.workspace_bytes);
+  void run(const CudaBackend& backend, const Plan& plan, const std::vector<void*>& pointers) const {
+    const std::shared_ptr<void> workspace = backend.scratch(plan.workspace_bytes);
     const Descriptor arguments = Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
                                      .set_list(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, Numbers{0, 1, 2})
                                      .set_list(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, pointers)
                                      .set(CUDNN_ATTR_VARIANT_PACK_WORKSPACE, workspace.get())
                                      .finalised();
-    check(cudnnBackendExecute(handle, found->second.descriptor.raw(), arguments.raw()), "in conv2d");
+    check(cudnnBackendExecute(handle, plan.descriptor.raw(), arguments.raw()), "in conv2d");
+  }
+
+  Plan choose(const CudaBackend& backend, const Key& key, std::vector<void*> pointers) const {
+    const Convolution& p = key.problem;
+    const std::array<Shape, 3> shapes = shapes_of(p);
+    const std::int64_t window = p.w_size() / p.filters;
+    const std::vector<Plan> candidates =
+        make_plans(handle, key, backend.plans_to_time(2.0 * static_cast<double>(shapes[0].numel() * window)));
+    // The trials write elsewhere, since the result may hold a bias to add to.
+    const auto result = static_cast<std::size_t>(p.result);
+    const std::shared_ptr<void> trial =
+        backend.scratch(candidates.size() > 1 ? shapes[result].numel() * size_of(p.dtype) : 0);
+    pointers[result] = trial.get();
+    return candidates[backend.fastest(candidates.size(),
+                                      [&](std::size_t i) { run(backend, candidates[i], pointers); })];
+  }
+
+  void execute(const CudaBackend& backend, const Convolution& problem, const std::vector<void*>& pointers) {
+    std::uintptr_t address_bits = 16;
+    for (void* pointer : pointers) address_bits |= reinterpret_cast<std::uintptr_t>(pointer);
+    const Key key{problem, std::int64_t{1} << std::countr_zero(address_bits)};
+    auto found = plans.find(key);
+    if (found == plans.end()) found = plans.emplace(key, choose(backend, key, pointers)).first;
+    run(backend, found->second, pointers);
   }
 
   cudnnHandle_t handle = nullptr;
@@ -199,24 +222,32 @@ void CudaBackend::convolve(const Convolution& problem, void* x, void* w, void* y
   const OnDevice current(index_);
   const std::scoped_lock lock(library_mutex_);
   if (!cudnn_) cudnn_ = std::make_shared<Cudnn>(stream_);
-  const std::vector<void*> given = {y, x, w};
-  if (problem.dtype != float64) return cudnn_->execute(problem, given, scratch_);
+  // Tensor cores take channels in eights, so an image's three are padded with zeros.
+  Convolution staged = problem;
+  if (is_16_bit(problem.dtype) && problem.groups == 1) staged.channels = std::max<std::int64_t>(problem.channels, 8);
 
   const std::array<Shape, 3> shapes = shapes_of(problem);
+  const std::array<Shape, 3> staged_shapes = shapes_of(staged);
+  const std::array<void*, 3> given = {y, x, w};
   const auto result = static_cast<std::size_t>(problem.result);
+  std::vector<void*> pointers(given.begin(), given.end());
   std::array<std::shared_ptr<void>, 3> copies;
   const auto ours = [&](std::size_t i) {
-    return View{given[i], float64, shapes[i], detail::channels_last_strides(shapes[i])};
+    return View{given[i], problem.dtype, shapes[i], detail::channels_last_strides(shapes[i])};
   };
   const auto theirs = [&](std::size_t i) {
-    return View{copies[i].get(), float64, shapes[i], strides_for_cudnn(shapes[i], float64)};
+    return View{pointers[i], problem.dtype, shapes[i], strides_for_cudnn(staged_shapes[i], problem.dtype)};
   };
   for (std::size_t i = 0; i < 3; ++i) {
-    copies[i] = scratch_(shapes[i].numel() * sizeof(double));
-    if (i != result || problem.accumulate) map(formula::Copy(), float64, theirs(i), std::array{ours(i)});
+    if (staged_shapes[i] == shapes[i] && problem.dtype != float64) continue;
+    const std::size_t bytes = staged_shapes[i].numel() * size_of(problem.dtype);
+    pointers[i] = (copies[i] = scratch(bytes)).get();
+    if (i == result && !problem.accumulate) continue;
+    if (staged_shapes[i] != shapes[i]) fill_zero(pointers[i], bytes);
+    map(formula::Copy(), problem.dtype, theirs(i), std::array{ours(i)});
   }
-  cudnn_->execute(problem, {copies[0].get(), copies[1].get(), copies[2].get()}, scratch_);
-  map(formula::Copy(), float64, ours(result), std::array{theirs(result)});
+  cudnn_->execute(*this, staged, pointers);
+  if (copies[result]) map(formula::Copy(), problem.dtype, ours(result), std::array{theirs(result)});
 }
 
 }  // namespace halfstep::kernels::cuda

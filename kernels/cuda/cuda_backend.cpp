@@ -24,21 +24,28 @@ int count_devices() {
   return count;
 }
 
-Backend* create(int index, Scratch scratch) { return new CudaBackend(index, std::move(scratch)); }
+Backend* create(int index, Host host) { return new CudaBackend(index, std::move(host)); }
 
 }  // namespace
 
 extern "C" [[gnu::visibility("default")]] const Plugin halfstep_cuda_plugin = {count_devices, create};
 
-CudaBackend::CudaBackend(int index, Scratch scratch) : index_(index), scratch_(std::move(scratch)) {
+CudaBackend::CudaBackend(int index, Host host) : index_(index), host_(std::move(host)) {
   const OnDevice current(index_);
   check(cudaGetDeviceProperties(&properties_, index), "to describe the GPU");
-  check(cudaStreamCreateWithFlags(&stream_, cudaStreamNonBlocking), "to create a stream");
-  void* host = nullptr;
+  require(10 * properties_.major + properties_.minor >= 75,
+          "cuda:{} cannot be used: the {} has compute capability {}.{}, and 7.5 or later is needed. The CPU can "
+          "(--device cpu).",
+          index, +properties_.name, properties_.major, properties_.minor);
+  for (cudaStream_t* stream : {&stream_, &copy_stream_})
+    check(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "to create a stream");
+  check(cudaMalloc(reinterpret_cast<void**>(&arrivals_), resident_blocks() * sizeof(unsigned)), "to allocate memory");
+  check(cudaMemsetAsync(arrivals_, 0, resident_blocks() * sizeof(unsigned), stream_), "to fill memory");
+  void* pinned = nullptr;
   void* device = nullptr;
-  check(cudaHostAlloc(&host, sizeof(Fault), cudaHostAllocMapped), "to allocate pinned memory");
-  check(cudaHostGetDevicePointer(&device, host, 0), "to map pinned memory");
-  host_fault_ = new (host) Fault;
+  check(cudaHostAlloc(&pinned, sizeof(Fault), cudaHostAllocMapped), "to allocate pinned memory");
+  check(cudaHostGetDevicePointer(&device, pinned, 0), "to map pinned memory");
+  host_fault_ = new (pinned) Fault;
   device_fault_ = static_cast<Fault*>(device);
 }
 
@@ -61,22 +68,37 @@ void CudaBackend::free(void* data) noexcept {
 }
 
 // Through a ring of pinned buffers, so the host waits only when it is a whole ring ahead.
-void CudaBackend::copy_from_host(void* data, const void* host, std::size_t bytes) {
+void CudaBackend::upload(void* data, const void* host, std::size_t bytes, cudaStream_t stream) {
+  forbid_in_capture("copies from the host to the GPU");
   const OnDevice current(index_);
   const std::scoped_lock lock(pinned_mutex_);
   for (std::size_t done = 0; done < bytes; done += upload_bytes) {
     if (uploads_.size() < upload_buffers) uploads_.emplace_back(upload_bytes);
     const Pinned& buffer = uploads_[uploads_made_++ % upload_buffers];
     const std::size_t size = std::min(upload_bytes, bytes - done);
-    buffer.wait();
+    buffer.wait_if_busy();
     std::memcpy(buffer.data, static_cast<const std::byte*>(host) + done, size);
-    check(cudaMemcpyAsync(static_cast<std::byte*>(data) + done, buffer.data, size, cudaMemcpyHostToDevice, stream_),
+    check(cudaMemcpyAsync(static_cast<std::byte*>(data) + done, buffer.data, size, cudaMemcpyHostToDevice, stream),
           "to copy to the GPU");
-    buffer.record(stream_);
+    buffer.record(stream);
+    if (stream != stream_) check(cudaStreamWaitEvent(stream_, buffer.copied), "to wait for a copy");
   }
 }
 
+void CudaBackend::copy_from_host(void* data, const void* host, std::size_t bytes) {
+  upload(data, host, bytes, stream_);
+}
+void CudaBackend::copy_ahead(void* data, const void* host, std::size_t bytes) {
+  upload(data, host, bytes, copy_stream_);
+}
+
+void CudaBackend::copy_within(void* to, const void* from, std::size_t bytes) {
+  const OnDevice current(index_);
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_), "to copy on the GPU");
+}
+
 void CudaBackend::copy_to_host(void* host, const void* data, std::size_t bytes) {
+  forbid_in_capture("reads a value from the GPU");
   const OnDevice current(index_);
   check(cudaMemcpyAsync(host, data, bytes, cudaMemcpyDeviceToHost, stream_), "to copy from the GPU");
   wait();
@@ -88,6 +110,7 @@ void CudaBackend::fill_zero(void* data, std::size_t bytes) {
 }
 
 void CudaBackend::wait() {
+  forbid_in_capture("waits for the GPU");
   check(cudaStreamSynchronize(stream_), "while running a kernel");
   raise_fault();
 }
@@ -99,6 +122,7 @@ void CudaBackend::raise_fault() {
 }
 
 Reading CudaBackend::read_later(const double* data, std::size_t count) {
+  forbid_in_capture("reads a value from the GPU");
   require(count * sizeof(double) <= download_bytes, "read_later: {} values are too many", count);
   const OnDevice current(index_);
   const std::scoped_lock lock(pinned_mutex_);

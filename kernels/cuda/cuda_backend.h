@@ -15,10 +15,11 @@ struct Cudnn;
 std::string cublas_version();
 std::string cudnn_version();
 
-/// One GPU. All its work goes to one stream, in order, which is what lets the allocator reuse a block at once.
+/// One GPU. All its work but `copy_ahead` goes to one stream, in order, which is what lets the allocator reuse a block
+/// at once.
 class CudaBackend final : public Backend {
  public:
-  CudaBackend(int index, Scratch scratch);
+  CudaBackend(int index, Host host);
 
   void* allocate(std::size_t bytes) override;
   void free(void* data) noexcept override;
@@ -31,6 +32,10 @@ class CudaBackend final : public Backend {
   std::vector<std::string> describe() const override;
   bool is_native(DType dtype) const override { return dtype != bfloat16 || properties_.major >= 8; }
   Reading read_later(const double* data, std::size_t count) override;
+  void copy_within(void* to, const void* from, std::size_t bytes) override;
+  void copy_ahead(void* data, const void* host, std::size_t bytes) override;
+  void begin_capture() override;
+  Graph end_capture() override;
   Fault* fault() override { return device_fault_; }
   void run(const Job& job) override;
   void for_each_row(const RowKernel& kernel) override;
@@ -46,22 +51,34 @@ class CudaBackend final : public Backend {
   void attend(const Attention& job) override;
 
   void sum_squares(std::span<const Flat> tensors, double factor, double* out) override;
-  void scale(std::span<const Flat> tensors, const double* factor) override;
+  void convert(std::span<const Conversion> tensors, const double* factor, double* overflowed) override;
   void update(const UpdateRule& rule, std::span<const Parameter> parameters, const StepState* step) override;
 
   int index() const { return index_; }
   cudaStream_t stream() const { return stream_; }
   /// Blocks of 256 threads that fill the card.
   std::int64_t resident_blocks() const { return std::int64_t{8} * properties_.multiProcessorCount; }
+  std::shared_ptr<void> scratch(std::size_t bytes) const { return host_.scratch(bytes); }
+  /// `resident_blocks()` counters for `arrives_last`.
+  unsigned* arrivals() const { return arrivals_; }
+
+  /// How many of a library's plans are worth timing, and which of `count` is the fastest.
+  int plans_to_time(double operations) const;
+  std::size_t fastest(std::size_t count, const std::function<void(std::size_t)>& run) const;
 
  private:
+  void upload(void* data, const void* host, std::size_t bytes, cudaStream_t stream);
+  void forbid_in_capture(const char* doing) const;
   void raise_fault();
   void require_native(const char* op, DType dtype) const;
 
   int index_;
-  Scratch scratch_;
+  Host host_;
   cudaDeviceProp properties_{};
   cudaStream_t stream_ = nullptr;
+  cudaStream_t copy_stream_ = nullptr;
+  unsigned* arrivals_ = nullptr;
+  bool is_capturing_ = false;
 
   // One Fault in host memory that kernels can write, so that looking at it costs no copy.
   Fault* host_fault_ = nullptr;

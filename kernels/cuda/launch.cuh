@@ -50,4 +50,14 @@ __device__ T fold_block(T value, Combine combine) {
   return value;
 }
 
+/// True in the last of `blocks` to call it, which then sees all that the others wrote. That saves a second launch to
+/// combine their parts. The counter is 0 before and after.
+__device__ inline bool arrives_last(unsigned* counter, unsigned blocks) {
+  __threadfence();
+  __syncthreads();
+  const bool is_last = __syncthreads_or(threadIdx.x == 0 && atomicInc(counter, blocks - 1) == blocks - 1) != 0;
+  __threadfence();
+  return is_last;
+}
+
 }  // namespace halfstep::kernels::cuda

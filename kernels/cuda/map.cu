@@ -7,7 +7,7 @@ namespace {
 
 using detail::convert;
 
-constexpr int pack_size = 8;
+constexpr int pack_size = Pack<float>::size;
 
 template <class T>
 struct Map {
@@ -20,18 +20,6 @@ struct Map {
   Array arrays[Walk::max_arrays];  ///< The result, then the inputs.
   Walk walk;
 };
-
-template <class Stored>
-struct alignas(16) Pack {
-  Stored values[pack_size];
-};
-
-template <class Visitor>
-__device__ void visit_packable(DType dtype, const Visitor& visitor) {
-  if (dtype == DType::float32) return visitor(float{});
-  if (dtype == DType::float16) return visitor(detail::Half{});
-  return visitor(detail::BFloat16{});
-}
 
 template <class Formula, class T>
 __global__ void map_strided(const __grid_constant__ Map<T> map) {
@@ -49,31 +37,24 @@ __global__ void map_strided(const __grid_constant__ Map<T> map) {
 
 template <class Formula>
 __global__ void map_packed(const __grid_constant__ Map<float> map) {
-  for (std::int64_t pack = first_item(); pack < map.walk.count / pack_size; pack += item_stride()) {
-    float in[3][pack_size] = {};
+  const std::int64_t count = map.walk.count;
+  for (std::int64_t first = first_item() * pack_size; first < count; first += item_stride() * pack_size) {
+    Pack<float> in[3] = {};
 #pragma unroll
     for (int k = 0; k < Formula::arity; ++k) {
       const auto& array = map.arrays[k + 1];
-      if (map.walk.strides[0][k + 1] == 0) {
-        const float value = array.data != nullptr ? detail::load<float>(array.data, array.dtype, 0) : array.constant;
-        for (float& lane : in[k]) lane = value;
+      if (map.walk.strides[0][k + 1] != 0) {
+        in[k] = Pack<float>::load({array.data, array.dtype}, first, count - first);
         continue;
       }
-      visit_packable(array.dtype, [&](auto stored) {
-        const auto loaded = static_cast<const Pack<decltype(stored)>*>(array.data)[pack];
-        for (int lane = 0; lane < pack_size; ++lane) in[k][lane] = convert<float>(loaded.values[lane]);
-      });
+      const float value = array.data != nullptr ? detail::load<float>(array.data, array.dtype, 0) : array.constant;
+      for (float& lane : in[k].values) lane = value;
     }
-    float out[pack_size];
 #pragma unroll
     for (int lane = 0; lane < pack_size; ++lane) {
-      out[lane] = formula::apply<Formula>(in[0][lane], in[1][lane], in[2][lane]);
+      in[0].values[lane] = formula::apply<Formula>(in[0].values[lane], in[1].values[lane], in[2].values[lane]);
     }
-    visit_packable(map.arrays[0].dtype, [&](auto stored) {
-      Pack<decltype(stored)> result;
-      for (int lane = 0; lane < pack_size; ++lane) result.values[lane] = convert<decltype(stored)>(out[lane]);
-      static_cast<Pack<decltype(stored)>*>(map.arrays[0].data)[pack] = result;
-    });
+    in[0].store({map.arrays[0].data, map.arrays[0].dtype}, first, count - first);
   }
 }
 
@@ -81,8 +62,7 @@ bool is_packable(const Map<float>& map) {
   for (int k = 0; k < Walk::max_arrays; ++k) {
     const auto& array = map.arrays[k];
     if (k > 0 && map.walk.strides[0][k] == 0) continue;
-    const bool is_aligned = reinterpret_cast<std::uintptr_t>(array.data) % 16 == 0;
-    if (map.walk.strides[0][k] != 1 || !is_aligned || detail::widened(array.dtype) != float32) return false;
+    if (map.walk.strides[0][k] != 1 || detail::widened(array.dtype) != float32) return false;
   }
   return map.walk.rank == 1 && map.walk.count >= pack_size;
 }
@@ -94,19 +74,11 @@ void launch_map(const CudaBackend& backend, const View& out, std::span<const Vie
     map.arrays[k + 1] = {inputs[k].data, inputs[k].dtype, convert<T>(inputs[k].constant)};
   }
   if constexpr (std::is_same_v<T, float>) {
-    if (is_packable(map)) {
-      const std::int64_t done = map.walk.count / pack_size * pack_size;
-      launch(backend, map_packed<Formula>, blocks_for(backend, done / pack_size), block_threads, map);
-      map.walk.count -= done;
-      for (int k = 0; k < Walk::max_arrays; ++k) {
-        map.arrays[k].data =
-            static_cast<std::byte*>(map.arrays[k].data) + done * map.walk.strides[0][k] * size_of(map.arrays[k].dtype);
-      }
-    }
+    if (is_packable(map))
+      return launch(backend, map_packed<Formula>, blocks_for(backend, ceil_div(map.walk.count, pack_size)),
+                    block_threads, map);
   }
-  if (map.walk.count > 0) {
-    launch(backend, map_strided<Formula, T>, blocks_for(backend, map.walk.count), block_threads, map);
-  }
+  launch(backend, map_strided<Formula, T>, blocks_for(backend, map.walk.count), block_threads, map);
 }
 
 }  // namespace

@@ -1,7 +1,6 @@
 // A block is a tile of outputs by lanes, turned so that neighbouring threads read neighbouring memory. A long reduction
-// with few outputs is also split over blocks, and a second launch combines their parts.
+// with few outputs is also split over blocks, and the last to finish combines their parts.
 #include <bit>
-#include <utility>
 
 #include "halfstep/kernels/cuda/launch.cuh"
 
@@ -20,7 +19,8 @@ struct Reduction {
 
   int lanes = 1;  ///< Threads to an output.
   bool lanes_are_adjacent = false;
-  T* parts = nullptr;  ///< (gridDim.y, outputs), if it is split.
+  volatile T* parts = nullptr;  ///< (gridDim.y, outputs), if it is split.
+  unsigned* arrivals = nullptr;
 };
 
 template <class Combine, class T>
@@ -40,17 +40,24 @@ __global__ void reduce_kernel(const __grid_constant__ Reduction<T> job) {
        at += std::int64_t{gridDim.y} * job.lanes) {
     total = Combine()(total, detail::load<T>(job.x, job.x_dtype, start.of[0] + job.walk.reduced.locate(at).of[0]));
   }
-  for (int half = job.lanes / 2; half > 0; half /= 2) {
-    if (lane >= half && lane < 2 * half) totals[thread] = total;
-    __syncthreads();
-    if (lane < half) total = Combine()(total, totals[thread + half * lane_stride]);
+  const auto fold_lanes = [&] {
+    for (int half = job.lanes / 2; half > 0; half /= 2) {
+      if (lane >= half && lane < 2 * half) totals[thread] = total;
+      __syncthreads();
+      if (lane < half) total = Combine()(total, totals[thread + half * lane_stride]);
+    }
+  };
+  fold_lanes();
+  if (gridDim.y > 1) {
+    if (is_real && lane == 0) job.parts[blockIdx.y * job.walk.kept.count + output] = total;
+    if (!arrives_last(job.arrivals + blockIdx.x, gridDim.y)) return;
+    total = job.identity;
+    for (std::int64_t part = lane; is_real && part < gridDim.y; part += job.lanes) {
+      total = Combine()(total, T(job.parts[part * job.walk.kept.count + output]));
+    }
+    fold_lanes();
   }
-  if (!is_real || lane != 0) return;
-  if (job.parts != nullptr) {
-    job.parts[blockIdx.y * job.walk.kept.count + output] = total;
-  } else {
-    detail::store(job.out, job.out_dtype, start.of[1], total / job.divisor);
-  }
+  if (is_real && lane == 0) detail::store(job.out, job.out_dtype, start.of[1], total / job.divisor);
 }
 
 int power_of_two_for(std::int64_t count, int most) {
@@ -58,27 +65,19 @@ int power_of_two_for(std::int64_t count, int most) {
 }
 
 template <class Combine, class T>
-void launch_reduction(const CudaBackend& backend, const Scratch& scratch, Reduction<T> job, bool may_split) {
+void launch_reduction(const CudaBackend& backend, Reduction<T> job) {
   const std::int64_t outputs = job.walk.kept.count;
   const std::int64_t length = job.walk.reduced.count;
   job.lanes_are_adjacent = job.walk.reduces_innermost();
   job.lanes = power_of_two_for(
       length / 4, job.lanes_are_adjacent ? block_threads : block_threads / power_of_two_for(outputs, warp_threads));
   const std::int64_t blocks = ceil_div(outputs, block_threads / job.lanes);
-  const std::int64_t splits = may_split ? std::min(length / (16 * job.lanes), backend.resident_blocks() / blocks) : 1;
-  if (splits <= 1) return launch(backend, reduce_kernel<Combine, T>, blocks, block_threads, job);
-
-  const std::shared_ptr<void> parts = scratch(splits * outputs * sizeof(T));
+  const std::int64_t splits =
+      std::max<std::int64_t>(std::min(length / (16 * job.lanes), backend.resident_blocks() / blocks), 1);
+  const std::shared_ptr<void> parts = backend.scratch(splits > 1 ? splits * outputs * sizeof(T) : 0);
   job.parts = static_cast<T*>(parts.get());
+  job.arrivals = backend.arrivals();
   launch(backend, reduce_kernel<Combine, T>, dim3(blocks, splits), block_threads, job);
-
-  job.x = std::exchange(job.parts, nullptr);
-  job.x_dtype = detail::dtype_of<T>();
-  job.walk.reduced = {.rank = 1, .count = splits, .sizes = {splits}, .strides = {{outputs}}};
-  for (std::int64_t d = 0, stride = 1; d < job.walk.kept.rank; stride *= job.walk.kept.sizes[d++]) {
-    job.walk.kept.strides[d][0] = stride;
-  }
-  launch_reduction<Combine>(backend, scratch, job, false);
 }
 
 }  // namespace
@@ -88,7 +87,7 @@ void CudaBackend::reduce(Reducer reducer, const View& out, const View& x, double
     using T = decltype(identity);
     const Reduction<T> job{ReductionWalk(out, x),  x.data, x.dtype, out.data, out.dtype, identity,
                            static_cast<T>(divisor)};
-    launch_reduction<decltype(combine)>(*this, scratch_, job, true);
+    launch_reduction<decltype(combine)>(*this, job);
   });
 }
 

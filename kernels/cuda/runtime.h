@@ -42,6 +42,11 @@ struct Pinned {
 
   void record(cudaStream_t stream) const { check(cudaEventRecord(copied, stream), "to record an event"); }
   void wait() const { check(cudaEventSynchronize(copied), "while running a kernel"); }
+  void wait_if_busy() const {
+    if (cudaEventQuery(copied) == cudaSuccess) return;
+    cudaGetLastError();  // Being busy is no error.
+    wait();
+  }
 
   void* data = nullptr;
   cudaEvent_t copied = nullptr;

@@ -12,6 +12,9 @@
 //             for gamma   rows r A
 //             for g       gamma r (u - E u - xh q) + a xh + b
 //             for x       (a - gamma r q) r (g - E g - xh p) - gamma r^2 (A xh + p (u - E u - xh q))
+//
+// A tail may follow: relu(y + addend). The derivatives then see g only where that result, the gate, is above 0. Order 1
+// can write that part of g, which is the addend's gradient, and order 2 takes its cotangent as its own addend.
 #pragma once
 
 #include <cmath>
@@ -32,7 +35,10 @@ struct BatchNorm {
   double eps = 0;
 
   const void* inputs[3] = {};  ///< x, g, u: as many as order + 1.
-  void* outputs[2] = {};       ///< y; or dx; or the gradients for x and g.
+  void* outputs[2] = {};       ///< y; or dx and perhaps the gated g; or the gradients for x and g.
+  bool rectifies = false;
+  const void* addend = nullptr;
+  const void* gate = nullptr;  ///< Given if it rectifies, at the orders above 0.
   const void* gamma = nullptr;
   const void* beta = nullptr;
   void* mean = nullptr;      ///< Written by order 0 in training, and otherwise read.
@@ -117,6 +123,13 @@ struct BatchNormPass {
     if (Order > 1) value += own[3 * channels] * u;
     return value;
   }
+
+  /// Whether output `j` gets the addend, and then goes through the tail.
+  HALFSTEP_SHARED static constexpr bool has_tail(int j) { return Order != 1 && j == outputs - 1; }
+
+  HALFSTEP_SHARED static T through_tail(bool rectifies, T value, T gate) {
+    return rectifies && (Order == 0 ? value : gate) <= 0 ? 0 : value;
+  }
 };
 
 /// Calls `visitor(BatchNormPass<order, T>(), stored)`, where `stored` has the type of the large tensors' elements.
@@ -130,7 +143,7 @@ void visit_pass(const BatchNorm& job, const Visitor& visitor) {
   });
 }
 
-/// Moves the running statistics towards a batch's, unless any of those is not finite.
+/// Moves the running statistics towards a batch's, unless any of those is not finite or it is vetoed.
 struct RunningStatistics {
   DType dtype;
   std::int64_t channels;
@@ -141,9 +154,11 @@ struct RunningStatistics {
   void* running_mean;
   void* running_variance;
   std::int64_t* batches;  ///< May be null.
+  const double* veto;     ///< Likewise.
 
-  HALFSTEP_SHARED bool is_finite(std::int64_t c) const {
-    return std::isfinite(detail::load<double>(mean, dtype, c) + detail::load<double>(variance, dtype, c));
+  HALFSTEP_SHARED bool is_fit(std::int64_t c) const {
+    return (veto == nullptr || *veto == 0) &&
+           std::isfinite(detail::load<double>(mean, dtype, c) + detail::load<double>(variance, dtype, c));
   }
 
   HALFSTEP_SHARED void update(std::int64_t c) const {

@@ -4,9 +4,8 @@
 
 #include <cstdint>
 
-#include "halfstep/core/element.h"
 #include "halfstep/core/philox.h"
-#include "halfstep/kernels/view.h"
+#include "halfstep/kernels/shared/conversion.h"
 
 namespace halfstep::kernels {
 
@@ -32,28 +31,32 @@ struct DropoutMask {
   }
 };
 
-/// out = x times the mask. Both are row-major and have one dtype.
+/// out = x times the mask, plus the addend if it has data, and through a ReLU if it `rectifies`. All are row-major.
 struct Dropout {
   Flat out;
-  const void* x;
+  Rows x;
+  Rows addend;
   DropoutMask mask;
+  bool rectifies;
 
+  HALFSTEP_SHARED bool needs_double() const { return out.dtype == DType::float64 || x.dtype == DType::float64; }
   HALFSTEP_SHARED std::int64_t items() const {
     return (out.size + DropoutMask::per_block - 1) / DropoutMask::per_block;
   }
+  HALFSTEP_SHARED void operator()(std::int64_t block) const { needs_double() ? run<double>(block) : run<float>(block); }
 
-  HALFSTEP_SHARED void operator()(std::int64_t block) const {
+  template <class T>
+  HALFSTEP_SHARED void run(std::int64_t block) const {
+    static_assert(Pack<T>::size == DropoutMask::per_block);
+    const std::int64_t first = block * Pack<T>::size;
     const detail::Philox::Block bits = mask.philox(block);
-    detail::visit_floating(out.dtype, [&](auto stored) {
-      using Stored = decltype(stored);
-      using T = detail::Wide<Stored>;
-      for (int lane = 0; lane < DropoutMask::per_block; ++lane) {
-        const std::int64_t i = block * DropoutMask::per_block + lane;
-        if (i >= out.size) return;
-        const T value = detail::convert<T>(static_cast<const Stored*>(x)[i]);
-        static_cast<Stored*>(out.data)[i] = detail::convert<Stored>(value * mask.factor_in<T>(bits, lane));
-      }
-    });
+    Pack<T> pack = Pack<T>::load(x, first, out.size - first);
+    const Pack<T> added = addend.data != nullptr ? Pack<T>::load(addend, first, out.size - first) : Pack<T>{};
+    for (int lane = 0; lane < Pack<T>::size; ++lane) {
+      const T value = pack.values[lane] * mask.factor_in<T>(bits, lane) + added.values[lane];
+      pack.values[lane] = rectifies && value <= 0 ? 0 : value;
+    }
+    pack.store({out.data, out.dtype}, first, out.size - first);
   }
 };
 

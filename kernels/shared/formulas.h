@@ -121,6 +121,13 @@ struct Gate : OnReals<2> {
   }
 };
 
+struct ScaledGate : OnReals<3> {
+  template <class T>
+  HALFSTEP_SHARED T operator()(T dy, T y, T factor) const {
+    return y <= 0 ? 0 : dy * factor;
+  }
+};
+
 struct Where : OnNumbers<3> {
   template <class T>
   HALFSTEP_SHARED T operator()(T condition, T a, T b) const {
@@ -135,8 +142,9 @@ struct Product : OnReals<3> {
   }
 };
 
-using Any = std::variant<Copy, Neg, Abs, Sign, Relu, Exp, Log, Sqrt, Rsqrt, Tanh, Erf, Sigmoid, Gelu, GeluSlope, Add,
-                         Sub, Mul, Div, Pow, Maximum, Minimum, Equal, Unequal, Less, AtMost, Gate, Where, Product>;
+using Any =
+    std::variant<Copy, Neg, Abs, Sign, Relu, Exp, Log, Sqrt, Rsqrt, Tanh, Erf, Sigmoid, Gelu, GeluSlope, Add, Sub, Mul,
+                 Div, Pow, Maximum, Minimum, Equal, Unequal, Less, AtMost, Gate, ScaledGate, Where, Product>;
 
 /// Calls a formula with as many of the three operands as it takes.
 template <class Formula, class T>

@@ -35,6 +35,8 @@ struct PassState {
   /// Makes the gradients true-valued. It is NaN when they must not be used, which every later check then sees.
   double inverse = 1;
   double trouble = 0;
+  /// Set as the gradients are unscaled.
+  double overflowed = 0;
 };
 
 /// Chooses a pass's scale, and judges the loss. The checks are 0 when all is well.
@@ -52,6 +54,7 @@ struct BeginPass {
     if (scaled && limit != nullptr) pass->scale = std::fmin(pass->scale, *limit * limit_factor);
     pass->trouble = *loss_check != 0 ? trouble::forward : trouble::none;
     if (inherited_check != nullptr && *inherited_check != 0) pass->trouble = trouble::inherited;
+    pass->overflowed = 0;
     pass->inverse = pass->trouble == trouble::none ? 1 / pass->scale : NAN;
   }
 };

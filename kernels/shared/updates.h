@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "halfstep/core/element.h"
+#include "halfstep/kernels/shared/rows.h"
 #include "halfstep/kernels/shared/scaling.h"
 
 namespace halfstep::kernels {
@@ -17,10 +18,19 @@ struct StepState {
   double applied = 0;
   double grad_norm = 0;
   double clip_factor = 1;
+  double lr = 0;
 
-  // For the message when too many are skipped.
+  // Of its backward passes.
   double trouble = 0;
   double scale = 1;
+  /// It was skipped for something that a lower scale will not cure.
+  double unexplained = 0;
+
+  // Only for the host to read, so that one copy tells it everything.
+  double loss = NAN;
+  double next_scale = 1;
+  double probe_scale = 0;
+  double hessian_trace = 0;
 };
 
 /// Decides whether a step is applied, and how much its gradients are clipped.
@@ -30,6 +40,9 @@ struct JudgeStep {
   const double* squared_norm;
   const double* other_check;  ///< May be null. It is 0 when whatever else the update reads is finite.
   double max_grad_norm;       ///< 0 for none.
+  double lr;
+  const double* late_lr;  ///< In a graph, it takes the place of `lr`.
+  double min_scale;
 
   HALFSTEP_SHARED void operator()() const {
     step->grad_norm = std::sqrt(*squared_norm);
@@ -37,15 +50,25 @@ struct JudgeStep {
     step->clip_factor = max_grad_norm > 0 && step->grad_norm > max_grad_norm ? max_grad_norm / step->grad_norm : 1;
     step->trouble = scaler->step_trouble;
     step->scale = scaler->last_scale;
+    step->lr = late_lr != nullptr ? *late_lr : lr;
+    const bool is_at_floor = !std::isfinite(step->grad_norm) && (step->scale <= 1 || step->scale <= min_scale);
+    step->unexplained = step->applied == 0 && (step->trouble == trouble::forward || is_at_floor) ? 1 : 0;
   }
 };
 
 struct CountStep {
   StepState* step;
+  // Each of these may be null.
+  Rows loss;
+  const ScalerState* scaler;
+  const ScalerState* probe_scaler;
 
   HALFSTEP_SHARED void operator()() const {
     step->steps += step->applied;
     step->skips_in_a_row = step->applied != 0 ? 0 : step->skips_in_a_row + 1;
+    step->loss = loss.data != nullptr ? detail::load<double>(loss.data, loss.dtype, 0) : NAN;
+    step->next_scale = scaler != nullptr ? scaler->scale : 1;
+    step->probe_scale = probe_scaler != nullptr ? probe_scaler->scale : 0;
   }
 };
 
@@ -59,7 +82,7 @@ struct Parameter {
   void* second = nullptr;  ///< The mean square, of the gradient or of each block's curvature.
   /// Updates so far, then those that had a curvature. They are counted after the update.
   std::int64_t* counts = nullptr;
-  double lr = 0;
+  double lr_factor = 1;
   double weight_decay = 0;
 
   // AdaHessian's. A block is `block_length` elements that lie `block_stride` apart, and the last may be short.
@@ -84,11 +107,12 @@ struct Sgd {
   bool nesterov;
 
   template <class W, class T = detail::Wide<W>>
-  HALFSTEP_SHARED auto bind(const Parameter& p, double clip_factor) const {
+  HALFSTEP_SHARED auto bind(const Parameter& p, const StepState& step) const {
     const bool is_first = p.counts[0] == 0;
     return [w = static_cast<W*>(p.weight), gradient = static_cast<const T*>(p.gradient),
-            velocity = static_cast<T*>(p.first), clip = T(clip_factor), lr = T(p.lr), decay = T(p.weight_decay),
-            mu = T(momentum), gain = T(is_first ? 1 : 1 - dampening), ahead = nesterov](std::int64_t i) {
+            velocity = static_cast<T*>(p.first), clip = T(step.clip_factor), lr = T(step.lr * p.lr_factor),
+            decay = T(p.weight_decay), mu = T(momentum), gain = T(is_first ? 1 : 1 - dampening),
+            ahead = nesterov](std::int64_t i) {
       const T weight = detail::convert<T>(w[i]);
       T g = clip * gradient[i] + decay * weight;
       if (velocity != nullptr) {
@@ -112,20 +136,21 @@ struct AdamW {
   double eps;
 
   template <class W, class T = detail::Wide<W>>
-  HALFSTEP_SHARED auto bind(const Parameter& p, double clip_factor) const {
+  HALFSTEP_SHARED auto bind(const Parameter& p, const StepState& step) const {
     const std::int64_t t = p.counts[0] + 1;
-    return [w = static_cast<W*>(p.weight), gradient = static_cast<const T*>(p.gradient), m = static_cast<T*>(p.first),
-            v = static_cast<T*>(p.second), clip = T(clip_factor), rate = T(p.lr * debias(beta1, t)),
-            root_debias = T(std::sqrt(debias(beta2, t))), keep = T(1 - p.lr * p.weight_decay), new1 = T(1 - beta1),
-            old2 = T(beta2), new2 = T(1 - beta2), floor = T(eps)](std::int64_t i) {
-      const T g = clip * gradient[i];
-      const T mean = m[i] + new1 * (g - m[i]);
-      const T square = old2 * v[i] + new2 * g * g;
-      m[i] = mean;
-      v[i] = square;
-      const T change = rate * mean / (std::sqrt(square) * root_debias + floor);
-      w[i] = detail::convert<W>(keep * detail::convert<T>(w[i]) - change);
-    };
+    return
+        [w = static_cast<W*>(p.weight), gradient = static_cast<const T*>(p.gradient), m = static_cast<T*>(p.first),
+         v = static_cast<T*>(p.second), clip = T(step.clip_factor), rate = T(step.lr * p.lr_factor * debias(beta1, t)),
+         root_debias = T(std::sqrt(debias(beta2, t))), keep = T(1 - step.lr * p.lr_factor * p.weight_decay),
+         new1 = T(1 - beta1), old2 = T(beta2), new2 = T(1 - beta2), floor = T(eps)](std::int64_t i) {
+          const T g = clip * gradient[i];
+          const T mean = m[i] + new1 * (g - m[i]);
+          const T square = old2 * v[i] + new2 * g * g;
+          m[i] = mean;
+          v[i] = square;
+          const T change = rate * mean / (std::sqrt(square) * root_debias + floor);
+          w[i] = detail::convert<W>(keep * detail::convert<T>(w[i]) - change);
+        };
   }
 };
 
@@ -135,32 +160,37 @@ struct AdaHessian {
   double eps;
   double hessian_power;
 
-  template <class W, class T = detail::Wide<W>>
-  HALFSTEP_SHARED auto bind(const Parameter& p, double clip_factor) const {
+  /// The usual case. If `bind` is told so, what it returns has no loop or branch, and the CPU can use vectors.
+  bool is_plain(const Parameter& p) const {
+    return p.block_length == 1 && p.curvature != nullptr && hessian_power == 1;
+  }
+
+  template <class W, bool IsPlain = false, class T = detail::Wide<W>>
+  HALFSTEP_SHARED auto bind(const Parameter& p, const StepState& step) const {
     const std::int64_t probed = p.counts[1] + (p.curvature != nullptr ? 1 : 0);
     // A parameter that has yet to meet a probe has no step size, and waits for one.
-    const double lr = probed > 0 ? p.lr : 0;
-    return
-        [w = static_cast<W*>(p.weight), gradient = static_cast<const T*>(p.gradient), m = static_cast<T*>(p.first),
-         v = static_cast<T*>(p.second), h = static_cast<const T*>(p.curvature), size = p.size, length = p.block_length,
-         stride = p.block_stride, clip = T(clip_factor), rate = T(lr * debias(beta1, p.counts[0] + 1)),
-         debias2 = T(probed > 0 ? debias(beta2, probed) : 1), keep = T(1 - lr * p.weight_decay), new1 = T(1 - beta1),
-         old2 = T(beta2), new2 = T(1 - beta2), floor = T(eps), power = T(hessian_power)](std::int64_t block) {
-          const std::int64_t begin = stride == 1 ? block * length : block / stride * stride * length + block % stride;
-          const std::int64_t end = begin + length * stride < size ? begin + length * stride : size;
-          if (h != nullptr) {
-            T sum = 0;
-            T count = 0;
-            for (std::int64_t i = begin; i < end; i += stride, ++count) sum += std::fabs(h[i]);
-            v[block] = old2 * v[block] + new2 * (sum / count) * (sum / count);
-          }
-          const T root = std::sqrt(v[block] * debias2);
-          const T step = rate / ((power == 1 ? root : std::pow(root, power)) + floor);
-          for (std::int64_t i = begin; i < end; i += stride) {
-            m[i] += new1 * (clip * gradient[i] - m[i]);
-            w[i] = detail::convert<W>(keep * detail::convert<T>(w[i]) - step * m[i]);
-          }
-        };
+    const double lr = probed > 0 ? step.lr * p.lr_factor : 0;
+    return [w = static_cast<W*>(p.weight), gradient = static_cast<const T*>(p.gradient), m = static_cast<T*>(p.first),
+            v = static_cast<T*>(p.second), h = static_cast<const T*>(p.curvature), size = p.size,
+            length = p.block_length, stride = p.block_stride, clip = T(step.clip_factor),
+            rate = T(lr * debias(beta1, p.counts[0] + 1)), debias2 = T(probed > 0 ? debias(beta2, probed) : 1),
+            keep = T(1 - lr * p.weight_decay), new1 = T(1 - beta1), old2 = T(beta2), new2 = T(1 - beta2),
+            floor = T(eps), power = T(hessian_power)](std::int64_t block) {
+      const std::int64_t begin =
+          IsPlain ? block : (stride == 1 ? block * length : block / stride * stride * length + block % stride);
+      const std::int64_t count = IsPlain ? 1 : (begin + length * stride <= size || stride > 1 ? length : size - begin);
+      if (IsPlain || h != nullptr) {
+        T sum = 0;
+        for (std::int64_t k = 0; k < count; ++k) sum += std::fabs(h[begin + k * stride]);
+        v[block] = old2 * v[block] + new2 * (sum / T(count)) * (sum / T(count));
+      }
+      const T root = std::sqrt(v[block] * debias2);
+      const T size_of_step = rate / ((IsPlain || power == 1 ? root : std::pow(root, power)) + floor);
+      for (std::int64_t k = 0, i = begin; k < count; ++k, i += stride) {
+        m[i] += new1 * (clip * gradient[i] - m[i]);
+        w[i] = detail::convert<W>(keep * detail::convert<T>(w[i]) - size_of_step * m[i]);
+      }
+    };
   }
 };
 

@@ -49,18 +49,13 @@ class ResNet18::Block : public Layer<Block> {
     if (inputs != outputs) add("downsample", downsample_.emplace(inputs, outputs));
   }
 
-  // The last ReLU is outside the checkpoint, since what it saves is the next block's input, which is kept anyway.
-  Tensor forward(const Tensor& x, bool recompute) const {
-    const Tensor y = recompute ? checkpoint(&Block::residual, this, x) : residual(x);
-    return relu(y + (downsample_ ? (*downsample_)(x) : x));
+  Tensor forward(const Tensor& x) const {
+    const Tensor y = bn1_(conv1_(x), BatchNormTail{.relu = true});
+    const Tensor shortcut = downsample_ ? (*downsample_)(x) : x;
+    return bn2_(conv2_(y), BatchNormTail{.residual = shortcut, .relu = true});
   }
 
  private:
-  Tensor residual(const Tensor& x) const {
-    const Tensor y = relu(bn1_(conv1_(x)));  // A statement of its own, at whose end its temporaries are freed.
-    return bn2_(conv2_(y));
-  }
-
   Conv2d conv1_;
   BatchNorm2d bn1_;
   Conv2d conv2_;
@@ -75,7 +70,9 @@ class ResNet18::Stage : public Layer<Stage> {
     add("1", second_);
   }
 
-  Tensor forward(const Tensor& x, bool recompute) const { return second_(first_(x, recompute), recompute); }
+  Tensor forward(const Tensor& x, bool recompute) const {
+    return recompute ? checkpoint(second_, checkpoint(first_, x)) : second_(first_(x));
+  }
 
  private:
   Block first_;
@@ -108,12 +105,12 @@ ResNet18::~ResNet18() = default;
 
 // The paper pools after the stem's ReLU. The two commute, and this way round the ReLU has a quarter of the pixels.
 Tensor ResNet18::stem(const Tensor& images) const {
-  const Tensor x = bn1_(conv1_(images));
-  return options_.small_stem ? x : max_pool2d(x, 3, {.stride = 2, .padding = 1});
+  const Tensor x = bn1_(conv1_(images), BatchNormTail{.relu = options_.small_stem});
+  return options_.small_stem ? x : relu(max_pool2d(x, 3, {.stride = 2, .padding = 1}));
 }
 
 Tensor ResNet18::forward(const Tensor& images) const {
-  Tensor x = relu(options_.recompute ? checkpoint(&ResNet18::stem, this, images) : stem(images));
+  Tensor x = options_.recompute ? checkpoint(&ResNet18::stem, this, images) : stem(images);
   for (const auto& stage : stages_) x = (*stage)(x, options_.recompute);
   return fc_(mean(x, {2, 3}));
 }

@@ -1,6 +1,7 @@
 #include "halfstep/nn/models/t5_stack.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <optional>
 
@@ -85,11 +86,9 @@ class FeedForward : public Layer<FeedForward> {
   }
 
   Tensor forward(const Tensor& x) const {
-    const auto drop = [&](const Tensor& y) { return dropout(y, dropout_, is_training()); };
-    // Dropout and ReLU commute. This way round, the output that ReLU keeps is the input that `wo` keeps.
-    if (uses_relu_ && !gate_) return wo_(relu(drop(wi_(x))));
+    if (uses_relu_ && !gate_) return wo_(relu_dropout(wi_(x), dropout_, is_training()));
     const Tensor y = uses_relu_ ? relu(wi_(x)) : gelu(wi_(x), {.approximate = gate_.has_value()});
-    return wo_(drop(gate_ ? y * (*gate_)(x) : y));
+    return wo_(dropout(gate_ ? y * (*gate_)(x) : y, dropout_, is_training()));
   }
 
  private:
@@ -107,7 +106,7 @@ class Residual : public Layer<Residual<Inner>> {
   template <class... Arguments>
   Residual(const char* name, const T5Options& o, const Arguments&... arguments)
       : inner(o, arguments...),
-        norm_(o.d_model, {o.layer_norm_epsilon}),
+        norm_(o.d_model, {.eps = o.layer_norm_epsilon, .feeds_matmul = true}),
         dropout_(o.dropout_rate),
         recompute_(o.recompute) {
     this->add(name, inner);
@@ -118,7 +117,7 @@ class Residual : public Layer<Residual<Inner>> {
   Tensor forward(const Tensor& x, const Arguments&... arguments) const {
     const auto branch = [this](const Tensor& input, const auto&... rest) { return inner(norm_(input), rest...); };
     const Tensor y = recompute_ ? checkpoint(branch, x, arguments...) : branch(x, arguments...);
-    return x + dropout(y, dropout_, this->is_training());
+    return add_dropout(x, y, dropout_, this->is_training());
   }
 
   Inner inner;
@@ -175,14 +174,24 @@ Stack::Stack(const T5Options& options, Initialiser initial, bool is_decoder)
 
 Stack::~Stack() = default;
 
+Tensor Stack::buckets(std::int64_t length, Device device) const {
+  const auto size = static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(length)));
+  const std::scoped_lock lock(mutex_);
+  for (const Tensor& table : bucket_tables_) {
+    if (table.size(0) >= size && table.device() == device) return table;
+  }
+  std::vector<std::int64_t> table;
+  for (std::int64_t query = 0; query < size; ++query) {
+    for (std::int64_t key = 0; key < size; ++key) table.push_back(bucket_of(key - query, is_decoder_, options_));
+  }
+  return bucket_tables_.emplace_back(tensor(table, {size, size}, {.device = device}));
+}
+
 Tensor Stack::forward(const Tensor& embedded, const Source& source, Cache* cache) const {
   const std::int64_t first = cache != nullptr ? cache->length : 0;
   const std::int64_t end = first + embedded.size(1);
-  std::vector<std::int64_t> buckets;
-  for (std::int64_t query = first; query < end; ++query) {
-    for (std::int64_t key = 0; key < end; ++key) buckets.push_back(bucket_of(key - query, is_decoder_, options_));
-  }
-  const Tensor bias = blocks_[0]->position_bias()(tensor(buckets, {end - first, end}, {.device = embedded.device()}));
+  const Tensor bias =
+      blocks_[0]->position_bias()(slice(slice(buckets(end, embedded.device()), 0, first, end), 1, 0, end));
   const AttentionOptions own{.attn_mask = is_decoder_ ? Tensor() : source.visible,
                              .is_causal = is_decoder_ && cache == nullptr,
                              .bias = contiguous(permute(bias, {2, 0, 1}))};

@@ -1,8 +1,9 @@
-// T5's encoder and decoder. Shapes use B sentences, S source tokens, T tokens in this stack, D = d_model, and H heads of
-// K = d_kv each.
+// T5's encoder and decoder. Shapes use B sentences, S source tokens, T tokens in this stack, D = d_model, and H heads
+// of K = d_kv each.
 #pragma once
 
 #include <memory>
+#include <mutex>
 #include <vector>
 
 #include "halfstep/nn/models/t5.h"
@@ -53,10 +54,15 @@ class Stack : public nn::Layer<Stack> {
  private:
   class Block;
 
+  /// By query and key, for `length` tokens or more. The tables stay on their devices, where a graph may be using them.
+  Tensor buckets(std::int64_t length, Device device) const;
+
   nn::T5Options options_;
   bool is_decoder_;
   std::vector<std::unique_ptr<Block>> blocks_;
   nn::RMSNorm final_norm_;
+  mutable std::mutex mutex_;
+  mutable std::vector<Tensor> bucket_tables_;
 };
 
 /// The row of the position bias for a key that lies `distance` after its query.

@@ -113,12 +113,12 @@ TEST_CASE("overflows in several places are each mended in one step, which then m
     Minefield model(device);
     const auto optimizer = make_optimizer(name, model.parameters());
     const auto amp = hs::amp::initialize(model, *optimizer, level, low_scale);
-    const hs::optim::MendedStep result = optimizer->step(amp, [&] { return model.loss(); });
+    const hs::optim::StepResult result = optimizer->step(amp, [&] { return model.loss(); });
     CHECK(result.applied());
     CHECK(optimizer->steps() == 1);
     kept = kept_by(amp);
     hs::StateDict state = model.state_dict();
-    state["loss"] = result.loss;
+    state["loss"] = hs::full({}, result.loss());
     state["next random number"] = hs::rand({});
     for (const hs::amp::TracedOp& op : amp.trace([&] { return model.loss(); }).ops) {
       if (op.module == "safe" || op.module == "attention.qk" || op.module == "head") CHECK(op.output == amp.dtype());

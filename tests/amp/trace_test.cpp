@@ -4,7 +4,8 @@ namespace test {
 
 TEST_CASE("ResNet18's trace shows its precisions, and its bytes are the allocator's", "[resnet]") {
   hs::manual_seed(0);
-  const hs::nn::ResNet18 model({.classes = 10, .small_stem = false, .recompute = GENERATE(false, true)});
+  const bool recompute = GENERATE(false, true);
+  const hs::nn::ResNet18 model({.classes = 10, .small_stem = false, .recompute = recompute});
   const Tensor images = hs::randn({2, 3, 40, 40});
   const Tensor labels = hs::randint(10, {2});
   const auto loss_of = [&] { return hs::cross_entropy(model(images), labels); };
@@ -21,7 +22,7 @@ TEST_CASE("ResNet18's trace shows its precisions, and its bytes are the allocato
       CHECK((op.rule == hs::amp::Rule::low && op.output == hs::float16 && op.inputs == std::vector(2, hs::float16)));
       CHECK(op.parameter_gradient.largest > 0);
     }
-    if (op.module.ends_with("downsample.1"))
+    if (op.module.ends_with("downsample.1") && !recompute)
       CHECK(op.kept == std::vector{hs::float16, hs::float32, hs::float32, hs::float32});
   }
   CHECK(convolutions == 20);

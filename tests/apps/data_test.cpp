@@ -1,6 +1,6 @@
 #include <atomic>
 
-#include "halfstep/apps/data/image_set.h"
+#include "halfstep/apps/data/device_images.h"
 #include "halfstep/tests/apps/fixtures.h"
 
 namespace test {
@@ -184,6 +184,20 @@ TEST_CASE("batches are normalised, augmentation only crops and mirrors, and stre
   const hs::data::ImageSet streamed(source, {2}, {.cache_bytes = 100 * 12});
   check_close(streamed.batch(all, thirds, hs::data::Augmentation{.shift = 1}), augmented({.shift = 1}), 0);
   CHECK(reads == 400 + 400 + 300);
+}
+
+TEST_CASE("a set on the device gives the host's batches", "[device]") {
+  FOR_EACH_DEVICE();
+  const std::vector<hs::data::Image> images = {tinted(6, 9, 200, 20, 0), tinted(11, 6, 0, 99, 40)};
+  const hs::data::ImageSet set(
+      {.name = "", .labels = {0, 1}, .read = [&](std::int64_t i, std::int64_t) { return images[i]; }}, {5, 0.8});
+  REQUIRE(hs::data::DeviceImages::fits(set, device));
+  const hs::data::DeviceImages held(set, {}, device);
+  const Labels indices = {1, 0, 1};
+  for (std::uint64_t epoch = 0; epoch < 4; ++epoch) {
+    const hs::data::Augmentation how{2, true, 0, epoch};
+    check_close(held.batch(hs::to(held.places(indices, how), device)), set.batch(indices, {}, how));
+  }
 }
 
 }  // namespace test

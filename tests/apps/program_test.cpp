@@ -122,11 +122,16 @@ TEST_CASE("bad usage exits with 2, and bad data with 1, leaving no folder", "[pr
 TEST_CASE("bench and info print their JSON", "[program]") {
   const Workplace place;
   const Json timed =
-      place.run("bench resnet18-32 --batch 2 --steps 2 --warmup 1 --precision fp16 --optimizer adamw").json();
+      place.run("bench resnet18-32 --batch 2 --steps 2 --warmup 1 --precision fp16 --optimizer adamw --profile").json();
   CHECK(timed["step_ms"] > 0);
   CHECK(timed["peak_mib"] > 100);
   CHECK(timed["loss"] < 3);
   CHECK(timed["first_peak_live_bytes"] == timed["last_peak_live_bytes"]);
+  for (const Json& op : timed["profile"]["ops"]) {
+    // The 20 convolutions of an image take 555 million multiply-adds.
+    if (op["op"] == "conv2d") check_close(op["gflops"].get<double>() * op["ms"].get<double>(), 2 * 2 * 555.4, 1);
+  }
+  CHECK(timed["profile"]["matmul_gflops"] > 0);
   const Json devices = place.run("info --json").json()["devices"];
   CHECK(devices.size() == hs::Device::all().size());
   CHECK(devices[0]["native_bf16"] == hs::Device::cpu().is_native(hs::bfloat16));

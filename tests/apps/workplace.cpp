@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cstring>
 #include <iomanip>
 #include <sstream>
 #include <thread>
@@ -60,13 +61,14 @@ void Workplace::add_t5(const std::function<void(hs::StateDict&)>& change) const 
 }
 
 pid_t Workplace::start(const std::string& line, const std::string& input) const {
-  std::vector<std::string> words = {fs::read_symlink("/proc/self/exe").parent_path() / "halfstep"};
+  std::vector<std::string> words = {fs::read_symlink("/proc/self/exe").parent_path() / program};
   std::istringstream stream(line);
   for (std::string word; stream >> std::quoted(word, '\'');) words.push_back(word);
   std::vector<std::string> settings;
   for (const auto& [name, value] : variables) settings.push_back(name + '=' + value);
   for (char** setting = environ; *setting != nullptr; ++setting) {
-    if (!std::string_view(*setting).starts_with("HF_")) settings.emplace_back(*setting);
+    const std::string name(*setting, std::strcspn(*setting, "="));
+    if (!name.starts_with("HF_") && !variables.contains(name)) settings.emplace_back(*setting);
   }
   write_file(folder / "stdin", input);
 

@@ -45,6 +45,8 @@ struct Workplace {
   std::vector<Json> metrics(const std::string& out) const;
 
   TemporaryFolder folder;
+  /// Beside the tests.
+  std::string program = "halfstep";
   std::map<std::string, std::string> variables = {{"HF_HOME", folder / "hf"}, {"HF_HUB_OFFLINE", "1"}};
   /// Of a file that the program writes, in bytes.
   rlim_t largest_file = RLIM_INFINITY;

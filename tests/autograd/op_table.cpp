@@ -84,24 +84,46 @@ void add_unary_rows(Rows& rows) {
 }
 
 void add_elementwise_rows(Rows& rows) {
-  add_binary(rows, "add", add, [](double a, double b) { return a + b; }, integers);
-  add_binary(rows, "sub", sub, [](double a, double b) { return a - b; }, integers);
-  add_binary(rows, "mul", mul, [](double a, double b) { return a * b; }, integers);
-  add_binary(rows, "div", hs::div, [](double a, double b) { return a / b; }, false, Input::real, Input::positive);
-  add_binary(rows, "pow", hs::pow, [](double a, double b) { return std::pow(a, b); }, false, Input::positive);
-  add_binary(rows, "maximum", maximum, [](double a, double b) { return oracle::largest({a, b}); }, integers);
-  add_binary(rows, "minimum", minimum, [](double a, double b) { return -oracle::largest({-a, -b}); }, integers);
-  add_binary(rows, "eq", eq, [](double a, double b) { return truth(a == b); }, integers);
-  add_binary(rows, "ne", ne, [](double a, double b) { return truth(a != b); }, integers);
-  add_binary(rows, "lt", lt, [](double a, double b) { return truth(a < b); }, integers);
-  add_binary(rows, "le", le, [](double a, double b) { return truth(a <= b); }, integers);
-  add_binary(rows, "gt", gt, [](double a, double b) { return truth(a > b); }, integers);
-  add_binary(rows, "ge", ge, [](double a, double b) { return truth(a >= b); }, integers);
-  const auto dropped = [](const Tensor& x) {
+  add_binary(
+      rows, "add", add, [](double a, double b) { return a + b; }, integers);
+  add_binary(
+      rows, "sub", sub, [](double a, double b) { return a - b; }, integers);
+  add_binary(
+      rows, "mul", mul, [](double a, double b) { return a * b; }, integers);
+  add_binary(
+      rows, "div", hs::div, [](double a, double b) { return a / b; }, false, Input::real, Input::positive);
+  add_binary(
+      rows, "pow", hs::pow, [](double a, double b) { return std::pow(a, b); }, false, Input::positive);
+  add_binary(
+      rows, "maximum", maximum,
+      [](double a, double b) {
+        return oracle::largest({a, b});
+      },
+      integers);
+  add_binary(
+      rows, "minimum", minimum,
+      [](double a, double b) {
+        return -oracle::largest({-a, -b});
+      },
+      integers);
+  add_binary(
+      rows, "eq", eq, [](double a, double b) { return truth(a == b); }, integers);
+  add_binary(
+      rows, "ne", ne, [](double a, double b) { return truth(a != b); }, integers);
+  add_binary(
+      rows, "lt", lt, [](double a, double b) { return truth(a < b); }, integers);
+  add_binary(
+      rows, "le", le, [](double a, double b) { return truth(a <= b); }, integers);
+  add_binary(
+      rows, "gt", gt, [](double a, double b) { return truth(a > b); }, integers);
+  add_binary(
+      rows, "ge", ge, [](double a, double b) { return truth(a >= b); }, integers);
+  const auto seeded = [](const std::function<Tensor()>& draw) {
     const detail::RngGuard guard;
     manual_seed(7);
-    return dropout(x, 0.25);
+    return draw();
   };
+  const auto dropped = [=](const Tensor& x) { return seeded([&] { return dropout(x, 0.25); }); };
   // clang-format off
   rows.insert(rows.end(), {
       {"logical_and", {{{n, 9}}, {{9}, Input::mask}}, [](In x) { return logical_and(x[0], x[1]); },
@@ -116,6 +138,19 @@ void add_elementwise_rows(Rows& rows) {
        [](Of x) {
          return oracle::map(x, [](double a, double b, double mask) { return mask != 0 ? a : b; });
        }, integers, true},
+      {"x + dropout(y)", {{{n, 5, 7}}, {{n, 5, 7}}},
+       [=](In x) { return seeded([&] { return detail::add_dropout(x[0], x[1], 0.25, true); }); },
+       [=](Of x) {
+         const Array kept{x[0].shape, (dropped(ones(x[0].shape)) != 0).to_vector<double>()};
+         return oracle::map({x[0], x[1], kept}, [](double a, double b, double keep) { return a + b * keep / 0.75; });
+       }, false, true,
+       [=](In x) { return cast(x[0] + dropped(cast(x[1], detail::widened(x[1].dtype()))), x[0].dtype()); }},
+      {"relu(dropout(x))", {{{n, 5, 7}}},
+       [=](In x) { return seeded([&] { return detail::relu_dropout(x[0], 0.25, true); }); },
+       [=](Of x) {
+         const Array kept{x[0].shape, (dropped(ones(x[0].shape)) != 0).to_vector<double>()};
+         return oracle::map({x[0], kept}, [](double a, double k, double) { return a * k <= 0 ? 0 : a * k / 0.75; });
+       }, false, true, [=](In x) { return relu(dropped(x[0])); }},
       {"dropout", {{{n, 5, 7}}}, [=](In x) { return dropped(x[0]); },
        [=](Of x) {
          const Array kept{x[0].shape, (dropped(ones(x[0].shape)) != 0).to_vector<double>()};
@@ -280,7 +315,9 @@ OpRow convolution(const char* name, const Index& x_shape, const Index& w_shape, 
                   x[0], x[1],
                   {has_bias ? x[2] : Tensor(), options.stride, options.padding, options.dilation, options.groups});
             },
-            [=](Of x) { return oracle::conv2d(x[0], x[1], has_bias ? x[2] : Array{{}, {0}}, options); }};
+            [=](Of x) {
+              return oracle::conv2d(x[0], x[1], has_bias ? x[2] : Array{{}, {0}}, options);
+            }};
   if (has_bias) row.inputs.push_back({{w_shape[0]}});
   return row;
 }
@@ -288,14 +325,17 @@ OpRow convolution(const char* name, const Index& x_shape, const Index& w_shape, 
 OpRow pooling(const char* name, const Index& shape, Size2d kernel, Size2d stride, Size2d padding) {
   return {name,
           {{shape}},
-          [=](In x) { return max_pool2d(x[0], kernel, {stride, padding}); },
+          [=](In x) {
+            return max_pool2d(x[0], kernel, {stride, padding});
+          },
           [=](Of x) { return oracle::max_pool2d(x[0], kernel, stride, padding); }};
 }
 
 Tensor wide(const Tensor& x) { return cast(x, detail::widened(x.dtype())); }
 
 /// Batch norm of x with weight, bias and, outside training, a mean and a variance that are made of constants.
-OpRow normalisation(const char* name, const Index& shape, bool training) {
+/// With `has_tail` a fourth input is added, and a ReLU follows.
+OpRow normalisation(const char* name, const Index& shape, bool training, bool has_tail = false) {
   const std::int64_t channels = shape[1];
   const auto statistic = [=](In x, double first) {
     return training ? Tensor()
@@ -307,22 +347,26 @@ OpRow normalisation(const char* name, const Index& shape, bool training) {
     const Array standard = oracle::standardise(x[0], others, 1e-2);
     return generate(x[0].shape, [&](At i) {
       const double eighths = static_cast<double>(i[1]) / 8;
-      return (training ? standard(i) : (x[0](i) - eighths + 1) / std::sqrt(0.5 + eighths + 1e-2)) * x[1]({i[1]}) +
-             x[2]({i[1]});
+      const double y =
+          (training ? standard(i) : (x[0](i) - eighths + 1) / std::sqrt(0.5 + eighths + 1e-2)) * x[1]({i[1]}) +
+          x[2]({i[1]});
+      return has_tail ? (y + x[3](i) <= 0 ? 0 : y + x[3](i)) : y;
     });
   };
-  return {.name = name,
-          .inputs = {{shape}, {{channels}}, {{channels}}},
-          .op =
-              [=](In x) {
-                return batch_norm(x[0], {x[1], x[2], statistic(x, -1), statistic(x, 0.5), {}, training, 0.1, 1e-2});
-              },
-          .definition = definition,
-          .twin =
-              [=](In x) {
-                return detail::plain_batch_norm(x[0], wide(x[1]), wide(x[2]), 1e-2, statistic(x, -1),
-                                                statistic(x, 0.5));
-              }};
+  const auto tail = [=](In x) { return has_tail ? BatchNormTail{x[3], true} : BatchNormTail(); };
+  OpRow row{name, {{shape}, {{channels}}, {{channels}}}, {}, definition};
+  if (has_tail) row.inputs.push_back({shape});
+  row.op = [=](In x) {
+    return detail::fused_batch_norm(x[0], {x[1], x[2], statistic(x, -1), statistic(x, 0.5), {}, training, 0.1, 1e-2},
+                                    tail(x));
+  };
+  row.twin = [=](In x) {
+    return cast(
+        detail::plain_tail(detail::plain_batch_norm(wide(x[0]), x[1], x[2], 1e-2, statistic(x, -1), statistic(x, 0.5)),
+                           tail(x)),
+        x[0].dtype());
+  };
+  return row;
 }
 
 OpRow classification(const char* name, const Index& shape, const CrossEntropyOptions& options) {
@@ -346,7 +390,10 @@ OpRow root_mean_square(const char* name, std::int64_t width) {
   };
   return {.name = name,
           .inputs = {{{n, 2, width}}, {{width}}},
-          .op = [=](In x) { return rms_norm(x[0], {width}, {x[1], 1e-2}); },
+          .op =
+              [=](In x) {
+                return rms_norm(x[0], {width}, {x[1], 1e-2, width > 1000});
+              },
           .definition = definition,
           .twin = [](In x) { return detail::plain_rms_norm(x[0], x[1], 1e-2, x[0].dtype()); }};
 }
@@ -366,6 +413,8 @@ void add_layer_rows(Rows& rows) {
       normalisation("batch_norm", {n, 11, 3, 5}, true),
       normalisation("batch_norm of sequences", {n, 35, 5}, true),
       normalisation("batch_norm in eval", {n, 11, 3, 5}, false),
+      normalisation("batch_norm, add and relu", {n, 16, 3, 3}, true, true),
+      normalisation("batch_norm in eval, add and relu", {n, 5, 3, 3}, false, true),
       classification("cross_entropy", {n, 7}, {}),
       classification("cross_entropy of many classes", {n, 301}, {.reduction = Reduction::none}),
       classification("cross_entropy, smoothed, with ignored labels", {11, 3}, {1, 0.1, Reduction::none}),

@@ -73,6 +73,10 @@ TEST_CASE("large reductions, norms and products match FP64", "[device]") {
   check_against_fp64([](const auto& x) { return hs::matmul(x[0], x[1]); }, {{131, 257}, {257, 99}}, device);
   check_against_fp64([](const auto& x) { return hs::batch_norm(x[0], {.weight = x[1], .bias = x[2]}); },
                      {{9, 37, 19, 21}, {37}, {37}}, device);
+  const Operation with_tail = [](const auto& x) {
+    return hs::detail::fused_batch_norm(x[0], {.weight = x[1], .bias = x[2]}, {x[3], true});
+  };
+  check_against_fp64(with_tail, {{5, 72, 11, 13}, {72}, {72}, {5, 72, 11, 13}}, device);
   check_against_fp64([](const auto& x) { return hs::relu(x[0] * x[1]); }, {{3, 20011}, {3, 20011}}, device);
 }
 

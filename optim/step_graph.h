@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "halfstep/optim/optimizer.h"
+
+namespace halfstep::optim {
+
+struct StepGraphOptions {
+  /// False takes every step eagerly, with the same result.
+  bool capture = true;
+  /// Called once, with the reason, if a step on a GPU cannot be captured.
+  std::function<void(const std::string&)> on_eager = {};
+};
+
+/// Training steps as `optimizer.step(amp, loss_of)` takes them, for a host that must not hold a GPU up. The second
+/// batch of each shape is captured as a CUDA graph, and from then on such a step is one launch. On the CPU all are
+/// eager.
+///
+/// A replay does not call `loss_of`. So that must depend only on its batch, on random numbers and on tensors that stay
+/// where they are, and no other thread may use the GPU while a step is captured. Changes to the parameters, to the
+/// optimizer or to `amp` are noticed; after any other, such as `eval()`, make a new StepGraph.
+class StepGraph {
+ public:
+  using LossOf = std::function<Tensor(const std::vector<Tensor>& batch)>;
+
+  /// The optimizer must outlive it.
+  StepGraph(Optimizer& optimizer, const amp::MixedPrecision& amp, LossOf loss_of, const StepGraphOptions& options = {});
+  StepGraph(const StepGraph&) = delete;
+  StepGraph& operator=(const StepGraph&) = delete;
+  ~StepGraph();
+
+  /// Issues a step, and returns the result of the one before, if `finish` has not. The batch may be on the CPU, and is
+  /// then copied while that one still runs.
+  std::optional<StepResult> step(const std::vector<Tensor>& batch);
+  /// Waits for the latest step, and mends it if need be. Call it before reading or saving the model.
+  std::optional<StepResult> finish();
+
+  /// Steps that were one launch.
+  std::int64_t replays() const;
+
+ private:
+  class Impl;
+
+  std::unique_ptr<Impl> impl_;
+};
+
+}  // namespace halfstep::optim

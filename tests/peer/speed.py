@@ -1,0 +1,143 @@
+"""Times halfstep and PyTorch in turn, and prints PyTorch's step time over ours with its spread.
+
+RUN is a `run` script, the checkout's or the package's. PEER is a PyTorch script with the flags and JSON of `bench`.
+Each side gets the precision that is fastest for it, and PyTorch is also compiled where that works.
+"""
+
+import argparse
+import json
+import statistics
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+ROWS = ["resnet18-32:sgd", "resnet18-224:sgd", "t5-small:adamw", "resnet18-32:adahessian", "t5-small:adahessian"]
+
+parser = argparse.ArgumentParser(description=__doc__)
+parser.add_argument("run")
+parser.add_argument("peer")
+parser.add_argument("--rows", nargs="*", default=ROWS, metavar="WORKLOAD:OPTIMIZER")
+parser.add_argument("--device", default="cpu")
+parser.add_argument("--rounds", type=int, default=3)
+parser.add_argument("--steps", type=int, default=3)
+parser.add_argument("--warmup", type=int, default=1)
+parser.add_argument("--no-compile", action="store_true")
+parser.add_argument("--tiny-op", action="store_true", help="also time an op on a tiny tensor; it needs the checkout")
+parser.add_argument("--seconds", type=float, default=1e6, help="whatever has not run by then is left out")
+parser.add_argument("--json", type=Path, help="every run's result goes here")
+args = parser.parse_args()
+DEADLINE = time.monotonic() + args.seconds
+log = []
+
+
+def bench(command, row, precision, *flags):
+    """One run's result, or None if it failed or there is no time."""
+    workload, optimizer = row.split(":")
+    shared = ["--optimizer", optimizer, "--precision", precision, "--device", args.device]
+    line = [*command, workload, *shared, "--steps", str(args.steps), "--warmup", str(args.warmup), *flags]
+    try:
+        done = subprocess.run(line, capture_output=True, text=True, timeout=max(DEADLINE - time.monotonic(), 0.01))
+        log.append(json.loads(done.stdout) if done.returncode == 0 else {"command": line, "error": done.stderr[-500:]})
+    except subprocess.TimeoutExpired:
+        log.append({"command": line, "error": "out of time"})
+    if args.json:
+        args.json.write_text(json.dumps(log, indent=1))
+    return None if "error" in log[-1] else log[-1]
+
+
+def ours(row, precision):
+    return bench([args.run, "bench"], row, precision)
+
+
+def theirs(row, precision, *flags):
+    return bench([sys.executable, args.peer], row, precision, *flags)
+
+
+def precisions():
+    """Ours, and PyTorch's. A 16-bit type that the processor lacks takes PyTorch minutes for a step."""
+    info = subprocess.run([args.run, "info", "--json", "--device", args.device], check=True, capture_output=True)
+    has_bf16 = json.loads(info.stdout)["devices"][0]["native_bf16"]
+    if args.device != "cpu":
+        return (["bf16" if has_bf16 else "fp16"],) * 2
+    return (["bf16", "fp32"],) * 2 if has_bf16 else (["fp16", "fp32"], ["fp32"])
+
+
+def times_of(runs):
+    return [run["step_ms"] for run in runs]
+
+
+def fastest(runs_by_kind):
+    complete = [runs for runs in runs_by_kind.values() if all(runs)]
+    return min(complete, key=lambda runs: statistics.median(times_of(runs)), default=None)
+
+
+def report(row, label, peer, own):
+    ratios = sorted(a / b for a, b in zip(times_of(peer), times_of(own), strict=False))
+    print(
+        f"{row}: {label} PyTorch {statistics.median(times_of(peer)):.1f} ms in {peer[0]['precision']}, ours "
+        f"{statistics.median(times_of(own)):.1f} ms in {own[0]['precision']}: "
+        f"{statistics.median(ratios):.2f} ({ratios[0]:.2f} to {ratios[-1]:.2f})",
+        flush=True,
+    )
+
+
+def race(row, own_precisions, peer_precisions):
+    own, peer = {name: [] for name in own_precisions}, {name: [] for name in peer_precisions}
+    for _ in range(args.rounds):
+        for name, runs in peer.items():
+            runs.append(theirs(row, name, "--keep-memory"))
+        for name, runs in own.items():
+            runs.append(ours(row, name))
+    best, rival = fastest(own), fastest(peer)
+    if not best or not rival:
+        print(f"{row}: no result: {[entry['error'] for entry in log if 'error' in entry][-1]}")
+        return None
+    report(row, "eager", rival, best)
+    lean = theirs(row, rival[0]["precision"], "--steps", "1") if args.device == "cpu" else rival[0]
+    for name, runs in own.items():
+        if lean and all(runs):
+            peak = max(run["peak_mib"] for run in runs)
+            share = f"{100 * peak / lean['peak_mib']:.0f}% of PyTorch's {lean['peak_mib']}"
+            print(f"  {name}: {statistics.median(times_of(runs)):.1f} ms and {peak} MiB, {share}", flush=True)
+    return rival[0]["precision"], best[0]["precision"]
+
+
+def race_compiled(row, peer_precision, own_precision):
+    compiled = theirs(row, peer_precision, "--keep-memory", "--compile")
+    own = compiled and ours(row, own_precision)
+    if own:
+        report(row, "compiled", [compiled], [own])
+    else:
+        print(f"{row}: no result for --compile")
+
+
+def race_tiny_op():
+    import torch
+
+    w = torch.ones(4, requires_grad=True)
+
+    def microseconds():
+        start, x = time.perf_counter(), w
+        for _ in range(500):
+            x = torch.relu(x * w)
+        x.sum().backward()
+        del x
+        return (time.perf_counter() - start) * 1e6 / 1000
+
+    for _ in range(args.rounds):
+        program = [args.run, "exec", Path(__file__).with_name("tiny_op.cpp")]
+        own = float(subprocess.run(program, check=True, capture_output=True).stdout)
+        peer = statistics.median(microseconds() for _ in range(101))
+        print(f"a tiny op: PyTorch {peer:.2f} us, ours {own:.2f} us: {peer / own:.2f}")
+
+
+if __name__ == "__main__":
+    chosen = {row: race(row, *precisions()) for row in args.rows}
+    for row, best in chosen.items():
+        # torch.compile has no second derivatives.
+        if best and not args.no_compile and not row.endswith("adahessian"):
+            race_compiled(row, *best)
+    if args.tiny_op:
+        race_tiny_op()
+    sys.exit(0 if all(chosen.values()) else 1)
