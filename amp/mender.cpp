@@ -112,9 +112,10 @@ std::optional<std::string> Mender::growth() const {
 void Mender::require_curable(const StepWork& work) const {
   using Kind = Origin::Kind;
   for (const auto& [name, parameter] : parameters_) {
-    if (!all_finite(parameter))
+    if (!all_finite(parameter)) {
       give_up("The weights are not finite: '{}' holds NaN or infinity. Load them again, or from an earlier save.",
               name);
+    }
   }
   const Outcome exact = replay(work, std::nullopt);
   const std::optional<Origin>& origin = exact.origin;

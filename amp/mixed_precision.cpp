@@ -26,8 +26,9 @@ void MixedPrecision::run_checked(const std::function<Tensor()>& work) const {
       detail::Postponed side_effects;
       const Autocast guard = autocast();
       const Tensor result = work();
-      if (result.defined() && !all_finite(result))
+      if (result.defined() && !all_finite(result)) {
         throw NotFinite("run: the result is not finite, but is when it is run again");
+      }
       return side_effects.run();
     } catch (const NotFinite&) {
       if (!may_mend || !impl_->mend({start, {}, [&](std::size_t /*only*/) { return work(); }})) throw;

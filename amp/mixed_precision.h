@@ -101,7 +101,7 @@ MixedPrecision initialize(Model& model, const Policy& policy = {}, const MixedPr
 
 /// Apex's `amp.initialize(model, optimizer, opt_level)`. It also gives the optimizer the level's scaler.
 template <class Model, class Optimizer>
-requires requires(Optimizer& optimizer) { optimizer.set_scaler(GradScaler()); }
+  requires requires(Optimizer& optimizer) { optimizer.set_scaler(GradScaler()); }
 MixedPrecision initialize(Model& model, Optimizer& optimizer, const std::string& level,
                           const MixedPrecisionOptions& options = {}) {
   MixedPrecision amp = initialize(model, Policy::opt_level(level), options);

@@ -48,8 +48,9 @@ class Tracer final : public Observer {
       if (!input.defined()) continue;
       trace_.ops.back().inputs.push_back(input.dtype());
       if (trace_.ops.back().inputs.size() == 1) trace_.ops.back().output = input.dtype();
-      if (input.requires_grad() && input.impl().edge.node->is_leaf())
+      if (input.requires_grad() && input.impl().edge.node->is_leaf()) {
         op_of_node_.emplace(input.impl().edge.node->order, latest());
+      }
     }
   }
 
@@ -65,8 +66,9 @@ class Tracer final : public Observer {
     if (!is_forward_ || trace_.ops.empty()) return;
     trace_.ops.back().kept.push_back(tensor.dtype());
     const std::shared_ptr<Storage>& storage = tensor.impl().storage;
-    if (storage->serial() >= first_serial_ && seen_.insert(storage->serial()).second)
+    if (storage->serial() >= first_serial_ && seen_.insert(storage->serial()).second) {
       held_.emplace_back(latest(), storage);
+    }
   }
 
   void visit(const Node& node, std::span<const Tensor> cotangents) override {
@@ -80,8 +82,9 @@ class Tracer final : public Observer {
     is_forward_ = false;
     for (const auto& [op, weak] : held_) {
       const std::shared_ptr<Storage> storage = weak.lock();
-      if (storage && storage != loss.impl().storage)
+      if (storage && storage != loss.impl().storage) {
         trace_.ops[op].kept_bytes += static_cast<std::int64_t>(storage->bytes());
+      }
     }
     for (std::size_t op = 0; op < result_nodes_.size(); ++op) {
       if (result_nodes_[op]) op_of_node_.emplace(*result_nodes_[op], op);

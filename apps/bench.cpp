@@ -114,9 +114,10 @@ Output bench(const Flags& flags) {
                  {"first_peak_live_bytes", peaks.front()},
                  {"last_peak_live_bytes", peaks.back()}};
   const auto loss_of = [&] { return workload.loss(workload.batch); };
-  if (flags.profile)
+  if (flags.profile) {
     result["profile"] =
         show_profile([&] { optimizer->step(precision.amp(), loss_of); }, device, precision.amp().dtype());
+  }
   if (flags.precision.trace) result["trace"] = show_trace(precision.amp().trace(loss_of));
   return {result, dump(result)};
 }

@@ -31,8 +31,9 @@ struct Axis {
 
   std::vector<double> ticks() const {
     std::vector<double> values;
-    for (auto i = std::llround(low / step); i <= std::llround(high / step); ++i)
+    for (auto i = std::llround(low / step); i <= std::llround(high / step); ++i) {
       values.push_back(static_cast<double>(i) * step);
+    }
     return values;
   }
 
@@ -123,8 +124,9 @@ std::string Chart::html() const {
   }
   for (std::size_t i = 0; i < series.size(); ++i) {
     svg += fmt::format(R"(<g class="s{}">{}</g>)", i, marks(drawn[i], series[i].style, x, y));
-    if (series.size() > 1 && !drawn[i].empty())
+    if (series.size() > 1 && !drawn[i].empty()) {
       legend += fmt::format(R"(<span class="s{}">{}</span>)", i, series[i].name);
+    }
   }
   return fmt::format(
       R"(<figure><figcaption><b>{0}</b>{1}</figcaption><svg viewBox="0 0 400 226" role="img" aria-label="{0}">{2})"

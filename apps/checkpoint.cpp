@@ -42,8 +42,9 @@ void require_same_settings(const Json& saved, const Json& settings) {
   std::string changes;
   for (const auto& [flag, value] : now.items()) {
     const Json before = saved.value(flag, Json());
-    if (before != value)
+    if (before != value) {
       changes += fmt::format("\n  {} was {}, and is now {}", flag, setting_text(before), setting_text(value));
+    }
   }
   require(changes.empty(),
           "the run cannot be resumed, and is left as it is, since these have changed:{}\nIts report.html has the "

@@ -54,8 +54,9 @@ void add_precision(CLI::App& command, PrecisionFlags& flags, bool can_trace) {
   command.add_option("--on-overflow", flags.on_overflow, "Keep what overflows in FP32, or stop and name it")
       ->check(CLI::IsMember({"promote", "stop"}))
       ->capture_default_str();
-  if (can_trace)
+  if (can_trace) {
     command.add_flag("--trace-precision", flags.trace, "Show each op's dtypes, range and memory for one batch");
+  }
 }
 
 void add_scaling(CLI::App& command, PrecisionFlags& flags) {
@@ -181,8 +182,9 @@ void add_table(CLI::App& command, Flags& flags) {
   command.add_option("--source-column", flags.table.source_column, "A name, or a number from 1 [by the header]");
   command.add_option("--target-column", flags.table.target_column, "Likewise");
   const auto set_delimiter = [&flags](const std::string& text) {
-    if (text.size() != 1 && text != "tab" && text != "\\t")
+    if (text.size() != 1 && text != "tab" && text != "\\t") {
       throw UsageError("--delimiter must be one character or tab, got " + text);
+    }
     flags.table.delimiter = text.size() == 1 ? text[0] : '\t';
   };
   command.add_option_function<std::string>("--delimiter", set_delimiter, "One character, or tab [whichever fits]");

@@ -22,7 +22,8 @@ Order seeded_order(std::int64_t count, std::uint64_t seed, std::uint64_t purpose
 }
 
 // Sorting within pools, and not over the whole set, keeps the company of each example changing.
-Order epoch_order(std::int64_t count, std::uint64_t seed, std::int64_t epoch, std::int64_t window, const LengthOf& length_of) {
+Order epoch_order(std::int64_t count, std::uint64_t seed, std::int64_t epoch, std::int64_t window,
+                  const LengthOf& length_of) {
   constexpr std::int64_t steps_in_pool = 50;
   Order pooled = seeded_order(count, seed, 1 + epoch);
   const std::int64_t whole_steps = count / window;
@@ -44,7 +45,8 @@ Order by_length(Order examples, const LengthOf& length_of) {
 }
 
 Split hold_out(std::int64_t count, std::uint64_t seed, const std::string& name) {
-  require(count >= 2, "{}: a single example cannot serve both training and validation. Add more, or give --valid.", name);
+  require(count >= 2, "{}: a single example cannot serve both training and validation. Add more, or give --valid.",
+          name);
   const Order order = seeded_order(count, seed, 0);
   const auto border = order.begin() + std::max<std::int64_t>(count / 10, 1);
   Split split{{border, order.end()}, {order.begin(), border}};

@@ -21,7 +21,8 @@ Order plain_order(std::int64_t count);
 Order seeded_order(std::int64_t count, std::uint64_t seed, std::uint64_t purpose);
 
 /// Shuffled, with examples of like length together in each step of `window`, so that little is padding.
-Order epoch_order(std::int64_t count, std::uint64_t seed, std::int64_t epoch, std::int64_t window, const LengthOf& length_of);
+Order epoch_order(std::int64_t count, std::uint64_t seed, std::int64_t epoch, std::int64_t window,
+                  const LengthOf& length_of);
 
 /// The longest first, so that a batch that is too large for the memory fails at once.
 Order by_length(Order examples, const LengthOf& length_of);

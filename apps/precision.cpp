@@ -117,8 +117,9 @@ std::vector<std::string> Precision::kept() const {
 
 std::vector<std::string> Precision::promoted_modules() const {
   std::vector<std::string> modules;
-  for (const std::string& name : kept())
+  for (const std::string& name : kept()) {
     add_once(modules, name.substr(0, name.starts_with(':') ? name.size() : name.rfind(':')));
+  }
   return modules;
 }
 

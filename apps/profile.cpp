@@ -59,13 +59,15 @@ class Profiler final : public detail::Observer {
     Cost& cost = costs[name];
     cost.seconds += lap();
     ++cost.calls;
-    if (!running_.empty() && !is_casting_)
+    if (!running_.empty() && !is_casting_) {
       cost.operations += static_cast<double>(operations_of(running_.back(), inputs, outputs[0]));
+    }
     for (const std::span<const Tensor> tensors : {inputs, outputs}) {
       for (const Tensor& tensor : tensors) {
-        if (tensor.defined())
+        if (tensor.defined()) {
           cost.bytes += static_cast<double>(
               std::min<std::int64_t>(tensor.numel() * size_of(tensor.dtype()), tensor.impl().storage->bytes()));
+        }
       }
     }
   }

@@ -141,8 +141,9 @@ std::string tiles_section(const Report& report) {
   };
   std::string html = tile("step", fmt::format("{} of {}", count("lr"), report.steps));
   for (const auto& [name, points] : report.history) {
-    if (name.starts_with("validation ") && !name.ends_with("examples"))
+    if (name.starts_with("validation ") && !name.ends_with("examples")) {
       html += tile(name, fmt::format("{:.4g}", points.back().second));
+    }
   }
   return "<div class=\"tiles\">" + html + tile("skipped steps", std::to_string(count("skipped"))) + "</div>";
 }
@@ -150,8 +151,9 @@ std::string tiles_section(const Report& report) {
 std::string precision_section(const Report& report) {
   if (report.trace.ops.empty()) return "";
   std::string promoted;
-  for (const std::string& kept : report.promoted)
+  for (const std::string& kept : report.promoted) {
     promoted += (promoted.empty() ? "<p>Kept in FP32 after an overflow: " : ", ") + escaped(kept);
+  }
   return "<h2>Precision</h2><p>Each op on a few examples of a recent step. Underflow and overflow are the shares of an "
          "FP16 "
          "gradient that the loss scale loses. --trace-precision traces a whole batch.</p>" +

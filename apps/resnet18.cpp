@@ -150,8 +150,9 @@ class ImageTask final : public Task {
     classifier_.image_size = side_;
     if (weights == "none") classifier_.normalisation = train_.images->measure(train_.members);
     classifier_.model->to(device);
-    if (device.is_cuda() && data::DeviceImages::fits(*train_.images, device))
+    if (device.is_cuda() && data::DeviceImages::fits(*train_.images, device)) {
       on_device_.emplace(*train_.images, classifier_.normalisation, device);
+    }
   }
 
   nn::Module& model() override { return *classifier_.model; }
@@ -162,8 +163,9 @@ class ImageTask final : public Task {
 
   Batch load(Examples examples, std::int64_t epoch) const override {
     std::optional<data::Augmentation> how;
-    if (!flags_.no_augment)
+    if (!flags_.no_augment) {
       how = {side_ / (has_glyphs_ ? 28 : 12), !has_glyphs_, flags_.seed, static_cast<std::uint64_t>(epoch)};
+    }
     const Order indices = train_.indices_of(examples);
     return {
         on_device_ ? on_device_->places(indices, how) : train_.images->batch(indices, classifier_.normalisation, how),

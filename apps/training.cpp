@@ -31,9 +31,7 @@ class Trainer {
         optimizer_(make_optimizer(flags.optimizer, defaults.optimizer, task.model(), precision_.amp().scaler())),
         graph_(
             *optimizer_, precision_.amp(),
-            [&task](const std::vector<Tensor>& batch) {
-              return task.loss({batch[0], batch[1]});
-            },
+            [&task](const std::vector<Tensor>& batch) { return task.loss({batch[0], batch[1]}); },
             graph_options(flags)),
         settings_(task.settings()),
         report_{defaults.model_name, flags.command,
@@ -85,8 +83,9 @@ class Trainer {
 
   void begin() {
     catch_interrupts();
-    if (folder_.has_checkpoint())
+    if (folder_.has_checkpoint()) {
       progress_ = load_checkpoint(folder_.path() / RunFolder::state_name, objects(), settings_);
+    }
     issued_ = first_step_ = progress_.step;
     folder_.rewind(progress_.metrics_bytes, [&](const Json& record) { report_.add(record); });
     say(fmt::format("Training {} on {} in {}.\n{} steps of {} over {} {}, into {}", defaults_.model_name, device_,
@@ -99,8 +98,9 @@ class Trainer {
     } else {
       show_samples("Before training", task_.samples(precision_.amp()));
     }
-    if (device_.is_cuda() && flags_.accumulate > 1 && !flags_.no_graph)
+    if (device_.is_cuda() && flags_.accumulate > 1 && !flags_.no_graph) {
       graph_options(flags_).on_eager("they have several batches (--accumulate)");
+    }
   }
 
   /// On a GPU the step is still running when this returns, and is logged while the next one runs.
@@ -246,8 +246,9 @@ class Trainer {
 
   Output result() const {
     Output output{progress_.validation.score, describe_score(progress_.validation.score)};
-    if (progress_.step < steps_)
+    if (progress_.step < steps_) {
       output.text += fmt::format("\nStopped early: no better in {} validations.", progress_.stale);
+    }
     output.text +=
         fmt::format("\n{} steps ({} skipped) in {}. The model is in {}, with report.html", progress_.step,
                     progress_.skipped, clock_time(since_start_.seconds()), printable(folder_.path().string()));

@@ -109,11 +109,13 @@ void tidy_gradients(const Pass& pass, std::vector<Tensor>& gradients, const Tens
       continue;
     }
     const auto is_tidy = [&] { return gradient.dtype() == dtype && gradient.is_sole_owner(); };
-    if (!has_strides(gradient, strides) || (!factor.defined() && !is_tidy()))
+    if (!has_strides(gradient, strides) || (!factor.defined() && !is_tidy())) {
       gradient = copy_of(gradient, dtype, strides);
+    }
     const kernels::Rows source = rows_of(gradient);
-    if (!is_tidy())
+    if (!is_tidy()) {
       sources.push_back(std::exchange(gradient, empty(gradient.shape(), dtype, gradient.device(), strides)));
+    }
     conversions.push_back({flat_of(gradient), source});
   }
   if (factor.defined()) backend_of(factor).convert(conversions, data_of<double>(factor), overflowed);

@@ -14,8 +14,9 @@ void require_shallow(std::string_view text) {
     if (c == '"') in_string = !in_string;
     if (in_string && c == '\\') ++i;
     if (!in_string && (c == ']' || c == '}')) depth = std::max(depth - 1, 0);
-    if (!in_string && (c == '[' || c == '{'))
+    if (!in_string && (c == '[' || c == '{')) {
       require(++depth <= deepest_json, "its JSON is nested more than {} deep", deepest_json);
+    }
   }
 }
 

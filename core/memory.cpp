@@ -63,8 +63,9 @@ class Allocator {
   void free(void* block, std::int64_t bytes) {
     const std::scoped_lock lock(mutex_);
     stats_.live_bytes -= bytes;
-    if (pool_ != nullptr)
+    if (pool_ != nullptr) {
       return (pool_->in_use.erase(block) > 0 ? pool_->idle : pool_->parked)[block_size(bytes)].push_back(block);
+    }
     cache_[block_size(bytes)].push_back(block);
     if (!caching_) release_cache();
   }

@@ -10,7 +10,7 @@
 
 namespace halfstep {
 
-nn::NamedTensors detail::collect(const ModuleTree& tree, nn::NamedTensors ModuleTree::*kind) {
+nn::NamedTensors detail::collect(const ModuleTree& tree, nn::NamedTensors ModuleTree::* kind) {
   nn::NamedTensors all;
   for_each_module(tree, [&](const std::string& path, const ModuleTree& module) {
     for (const auto& [name, tensor] : module.*kind) all.emplace_back(join_names(path, name), tensor);

@@ -83,8 +83,9 @@ const Slot& slot_of(const OptimizerCore& core, const Tensor& parameter) {
 Tensor total_trace(const std::vector<Update>& updates) {
   const Tensor each = empty({std::ssize(updates)}, float64, updates[0].parameter.device());
   std::vector<kernels::Conversion> copies;
-  for (const Update& update : updates)
+  for (const Update& update : updates) {
     copies.push_back({{data_of<double>(each) + copies.size(), float64, 1}, rows_of(update.state("trace", Shape()))});
+  }
   backend_of(each).convert(copies, nullptr, nullptr);
   return sum(each);
 }

@@ -82,8 +82,9 @@ class StepGraph::Impl {
     Numbers key = {core().curvature && core().curvature->is_due(optimizer_.steps()) ? 1U : 0U};
     for (const Tensor& tensor : batch) {
       key.insert(key.end(), {static_cast<std::uint64_t>(tensor.dtype()), tensor.shape().size()});
-      for (const Shape& numbers : {tensor.shape(), tensor.strides()})
+      for (const Shape& numbers : {tensor.shape(), tensor.strides()}) {
         key.insert(key.end(), numbers.begin(), numbers.end());
+      }
     }
     return key;
   }
@@ -113,8 +114,9 @@ class StepGraph::Impl {
   void capture(Captured& captured, const std::vector<Tensor>& batch) {
     if (!pool_) pool_.emplace(device());
     if (!late_.defined() || late_.device() != device()) late_ = empty({sizeof(LateValues)}, uint8, device());
-    for (const Tensor& tensor : batch)
+    for (const Tensor& tensor : batch) {
       captured.inputs.push_back(empty(tensor.shape(), tensor.dtype(), device(), tensor.strides()));
+    }
     captured.start = rng_state();
     captured.steps = optimizer_.steps();
 

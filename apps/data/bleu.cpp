@@ -17,7 +17,8 @@ using Tokens = std::vector<std::string>;
 constexpr std::size_t longest_gram = 4;
 
 void replace_all(std::string& text, std::string_view from, std::string_view to) {
-  for (std::size_t at = 0; (at = text.find(from, at)) != std::string::npos; at += to.size()) text.replace(at, from.size(), to);
+  for (std::size_t at = 0; (at = text.find(from, at)) != std::string::npos; at += to.size())
+    text.replace(at, from.size(), to);
 }
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
@@ -52,8 +53,9 @@ Tokens tokens_13a(std::string text) {
   spaced = split_pairs(spaced, [](char a, char b) { return !is_digit(a) && is_stop(b); }, false);
   spaced = split_pairs(spaced, [](char a, char b) { return is_stop(a) && !is_digit(b); }, true);
   spaced = split_pairs(spaced, [](char a, char b) { return is_digit(a) && b == '-'; }, false);
-  for (const char* space : {"\u0085", "\u00a0", "\u1680", "\u2000", "\u2001", "\u2002", "\u2003", "\u2004", "\u2005", "\u2006",
-                            "\u2007", "\u2008", "\u2009", "\u200a", "\u2028", "\u2029", "\u202f", "\u205f", "\u3000"}) {
+  for (const char* space :
+       {"\u0085", "\u00a0", "\u1680", "\u2000", "\u2001", "\u2002", "\u2003", "\u2004", "\u2005", "\u2006", "\u2007",
+        "\u2008", "\u2009", "\u200a", "\u2028", "\u2029", "\u202f", "\u205f", "\u3000"}) {
     replace_all(spaced, space, " ");
   }
   std::istringstream stream(spaced);

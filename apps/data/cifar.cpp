@@ -66,8 +66,9 @@ ImageSource read_cifar(const std::vector<fs::path>& files) {
 }  // namespace
 
 std::optional<ImageSplits> open_cifar(const fs::path& path) {
-  if (!fs::is_directory(path))
+  if (!fs::is_directory(path)) {
     return has_extension(path, {".bin"}) ? std::optional(ImageSplits{read_cifar({path})}) : std::nullopt;
+  }
   std::vector<fs::path> train;
   std::vector<fs::path> test;
   std::vector<fs::path> unpacked;

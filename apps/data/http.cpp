@@ -32,8 +32,9 @@ class Request {
       set(CURLOPT_XOAUTH2_BEARER, token.c_str());
     }
     // libcurl's own default is a path on the machine that built it.
-    const char* const bundles[] = {std::getenv("REQUESTS_CA_BUNDLE"), std::getenv("CURL_CA_BUNDLE"), std::getenv("SSL_CERT_FILE"),
-                                   "/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt"};
+    const char* const bundles[] = {std::getenv("REQUESTS_CA_BUNDLE"), std::getenv("CURL_CA_BUNDLE"),
+                                   std::getenv("SSL_CERT_FILE"), "/etc/ssl/certs/ca-certificates.crt",
+                                   "/etc/pki/tls/certs/ca-bundle.crt"};
     for (const char* bundle : bundles) {
       if (bundle == nullptr || !std::filesystem::exists(bundle)) continue;
       set(CURLOPT_CAINFO, bundle);

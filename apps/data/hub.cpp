@@ -78,16 +78,21 @@ std::string HubModel::url_of(const std::string& file) const {
 
 bool HubModel::fetch(const std::string& file) {
   if (!commit_.empty() && fs::exists(folder() / file)) return true;
-  constexpr const char* instead = "Give --weights a folder that holds the model, or train from nothing with --weights none.";
-  require(!is_offline(), "{}: its {} is not in the cache, and HF_HUB_OFFLINE forbids a download. {}", id_, file, instead);
+  constexpr const char* instead =
+      "Give --weights a folder that holds the model, or train from nothing with --weights none.";
+  require(!is_offline(), "{}: its {} is not in the cache, and HF_HUB_OFFLINE forbids a download. {}", id_, file,
+          instead);
   http::Reply reply = http::head(url_of(file), hub_token());
-  require(reply.failure.empty(), "{}: it is no file or folder, and the Hub cannot be reached: {} ({}). Check the network. {}",
-          id_, reply.failure, url_of(file), instead);
+  require(reply.failure.empty(),
+          "{}: it is no file or folder, and the Hub cannot be reached: {} ({}). Check the network. {}", id_,
+          reply.failure, url_of(file), instead);
   const bool knows_model = !commit_.empty() || reply.headers["x-error-code"] == "EntryNotFound";
   if (reply.status == 404 && knows_model) return false;
-  require(reply.status != 401 && reply.status != 403 && reply.status != 404,
-          "{}: it is no file or folder, and the Hub has no such model that you may read (HTTP {}). Check the id or, if the "
-          "model is private or gated, set HF_TOKEN.", id_, reply.status);
+  require(
+      reply.status != 401 && reply.status != 403 && reply.status != 404,
+      "{}: it is no file or folder, and the Hub has no such model that you may read (HTTP {}). Check the id or, if the "
+      "model is private or gated, set HF_TOKEN.",
+      id_, reply.status);
   require(reply.status < 400, "{}: the Hub answered HTTP {} for {}. Try again later.", id_, reply.status, url_of(file));
 
   const std::string commit = commit_.empty() ? reply.headers["x-repo-commit"] : commit_;
@@ -102,7 +107,8 @@ bool HubModel::fetch(const std::string& file) {
   const fs::path locks = root_.parent_path() / ".locks" / root_.filename();
   for (const fs::path& path : {locks, root_ / "blobs", root_ / "refs", folder()}) detail::make_folder(path);
   const detail::FileLock lock(locks / (etag + ".lock"), /*wait=*/true);
-  if (!fs::exists(root_ / "blobs" / etag)) download(file, root_ / "blobs" / etag, std::strtoll(size.c_str(), nullptr, 10));
+  if (!fs::exists(root_ / "blobs" / etag))
+    download(file, root_ / "blobs" / etag, std::strtoll(size.c_str(), nullptr, 10));
   fs::remove(folder() / file);
   fs::create_symlink(fs::path("../../blobs") / etag, folder() / file);
   detail::write_file(root_ / "refs/main", commit_);
@@ -121,8 +127,8 @@ void HubModel::download(const std::string& file, const fs::path& blob, std::int6
     });
     idle_tries += held() > before ? 0 : 1;
     require(held() == size || (held() < size && idle_tries < 3),
-            "{}: the download of {} stopped at {} of {} bytes: {}. The same command will resume it.", id_, file, held(), size,
-            reply.status >= 400 || reply.failure.empty() ? fmt::format("HTTP {}", reply.status) : reply.failure);
+            "{}: the download of {} stopped at {} of {} bytes: {}. The same command will resume it.", id_, file, held(),
+            size, reply.status >= 400 || reply.failure.empty() ? fmt::format("HTTP {}", reply.status) : reply.failure);
   }
   fs::rename(partial, blob);
 }

@@ -22,8 +22,9 @@ void on_threads(int threads, std::int64_t count, const std::function<void(std::i
     for (std::int64_t i = next++; i < count; i = next++) work(i, is_this_thread);
   };
   std::vector<std::future<void>> helpers;
-  for (int t = 1; t < std::min<std::int64_t>(threads, count); ++t)
+  for (int t = 1; t < std::min<std::int64_t>(threads, count); ++t) {
     helpers.push_back(std::async(std::launch::async, take_turns, false));
+  }
   take_turns(true);
   for (std::future<void>& helper : helpers) helper.get();
 }
@@ -121,8 +122,9 @@ Normalisation ImageSet::measure(std::span<const std::int64_t> indices) const {
 
 std::uint32_t ImageSet::digest(std::span<const std::int64_t> indices) const {
   uLong all = 0;
-  for (const std::int64_t index : indices)
+  for (const std::int64_t index : indices) {
     all = crc32_z(all, reinterpret_cast<const Bytef*>(&entries_[index].digest), sizeof(Entry::digest));
+  }
   return all;
 }
 

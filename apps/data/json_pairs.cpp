@@ -57,7 +57,8 @@ class RecordReader {
 
   std::string text_of(const Fields& fields, const std::string& key, std::size_t number) const {
     const auto found = std::ranges::find(fields, key, &Fields::value_type::first);
-    require(found != fields.end(), "{}:{}: the record has no '{}', which the first one has", collector_.name(), number, key);
+    require(found != fields.end(), "{}:{}: the record has no '{}', which the first one has", collector_.name(), number,
+            key);
     const Json& value = *found->second;
     require(!value.is_array(), "{}:{}: '{}' is a list, not a text", collector_.name(), number, key);
     if (value.is_string()) return value.get<std::string>();

@@ -1,5 +1,5 @@
-// The built-in sample: short sentences with the numbers below 10,000 in words, in English and in German. German writes them as one word,
-// and turns the last two digits round, so "forty-two" is "zweiundvierzig".
+// The built-in sample: short sentences with the numbers below 10,000 in words, in English and in German. German writes
+// them as one word, and turns the last two digits round, so "forty-two" is "zweiundvierzig".
 #include <array>
 
 #include "halfstep/apps/data/pair_readers.h"
@@ -43,7 +43,9 @@ PairSplits number_sample() {
                                               {"We have # books.", "Wir haben # Bücher."},
                                               {"I see # stars.", "Ich sehe # Sterne."},
                                               {"There are # seats.", "Es gibt # Plätze."}}};
-  const auto filled = [](std::string frame, const std::string& number) { return frame.replace(frame.find('#'), 1, number); };
+  const auto filled = [](std::string frame, const std::string& number) {
+    return frame.replace(frame.find('#'), 1, number);
+  };
   constexpr int count = 9'998;  // From 2 on, so that the plural is right.
   constexpr int held_out = 200;
   Pairs train{"the sample of numbers"};
@@ -51,7 +53,8 @@ PairSplits number_sample() {
   for (int i = 0; i < count; ++i) {
     const int n = 2 + (i + 1) * 3'517 % count;  // The factor shares none with the count, so each number comes once.
     const Pair& frame = frames[i % frames.size()];
-    (i < held_out ? validation : train).pairs.push_back({filled(frame.source, in_english(n)), filled(frame.target, in_german(n))});
+    (i < held_out ? validation : train)
+        .pairs.push_back({filled(frame.source, in_english(n)), filled(frame.target, in_german(n))});
   }
   return {train, validation};
 }

@@ -43,8 +43,9 @@ std::vector<Taps> plan_axis(std::int64_t size, std::int64_t shorter, std::int64_
       exact.push_back(filter_weight(filter, std::abs(static_cast<double>(at) + 0.5 - centre) / stretch));
     }
     const double total = std::accumulate(exact.begin(), exact.end(), 0.0);
-    for (const double weight : exact)
+    for (const double weight : exact) {
       taps.weights.push_back(static_cast<int>(std::lround(weight / total * (1 << weight_bits))));
+    }
   }
   return plan;
 }

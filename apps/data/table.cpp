@@ -95,7 +95,8 @@ bool is_quoted_tsv(std::string_view text) {
       has_needed_quotes = has_needed_quotes || has_any(cell, "\"\t\r\n");
       // Excel also quotes a cell with a comma, and some programs quote all but numbers.
       has_needless_quotes = has_needless_quotes || (cell.was_quoted && !has_any(cell, ",;"));
-      has_bare_text = has_bare_text || (!cell.was_quoted && cell.text.find_first_not_of("0123456789.- ") != std::string::npos);
+      has_bare_text =
+          has_bare_text || (!cell.was_quoted && cell.text.find_first_not_of("0123456789.- ") != std::string::npos);
     }
   }
   if (spans_lines) return !lines_are_even(text);

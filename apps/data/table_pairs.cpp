@@ -27,7 +27,8 @@ struct Layout {
     RowReader reader(text, dialect);
     for (Row row; rows.size() < rows_judged && reader.next(row);) rows.push_back(row);
     const auto end = rows.begin() + std::min(std::ssize(rows), std::ptrdiff_t{longest_title + 1});
-    auto first = std::find_if(rows.begin(), end, [&](const Row& r) { return r.filled() > 1 && is_header(texts_of(r), options); });
+    auto first = std::find_if(rows.begin(), end,
+                              [&](const Row& r) { return r.filled() > 1 && is_header(texts_of(r), options); });
     has_header = first != end;
     if (!has_header) first = std::find_if(rows.begin(), end, [](const Row& row) { return row.filled() > 1; });
     if (first == end) return;
@@ -43,7 +44,9 @@ struct Layout {
     if (has_header) width = first->cells.size();
   }
 
-  double evenness() const { return static_cast<double>(even_rows) / static_cast<double>(std::max<std::size_t>(rows.size(), 1)); }
+  double evenness() const {
+    return static_cast<double>(even_rows) / static_cast<double>(std::max<std::size_t>(rows.size(), 1));
+  }
   std::pair<bool, double> merit() const { return {has_header, evenness()}; }
 
   /// Not pandas' index, which has no name, nor the empty columns at a spreadsheet's edge.
@@ -74,7 +77,8 @@ Layout choose_layout(std::string_view text, const std::string& file, const PairO
   };
   if (options.delimiter) return layout(*options.delimiter);
   // Commas and semicolons are common inside sentences, and tabs are not.
-  if (Layout tabs = layout('\t'); tabs.has_header || tabs.evenness() >= (ascii_lower(file).ends_with(".tsv") ? 1e-3 : 0.5)) {
+  if (Layout tabs = layout('\t');
+      tabs.has_header || tabs.evenness() >= (ascii_lower(file).ends_with(".tsv") ? 1e-3 : 0.5)) {
     return tabs;
   }
   const Layout commas = layout(',');
@@ -89,7 +93,8 @@ void check_row(const Row& row, const Layout& layout, Columns columns, const std:
   require(row.fault.empty(), "{}:{}: {}", file, row.line, row.fault);
   const auto is_filled = [](const Cell& cell) { return !trimmed(cell.text).empty(); };
   const bool is_short = row.cells.size() <= std::max(columns.source, columns.target);
-  if (is_short || std::any_of(row.cells.data() + std::min(layout.width, row.cells.size()), row.cells.data() + row.cells.size(), is_filled)) {
+  if (is_short || std::any_of(row.cells.data() + std::min(layout.width, row.cells.size()),
+                              row.cells.data() + row.cells.size(), is_filled)) {
     const char delimiter = layout.dialect.delimiter;
     fail("{}:{}: the row has {} cell{}, where the table has {} columns. {} a {}?", file, row.line, row.cells.size(),
          row.cells.size() == 1 ? "" : "s", layout.width, is_short ? "Does it lack" : "Does an unquoted cell hold",
@@ -106,8 +111,10 @@ void read_table_pairs(std::string_view text, const PairOptions& options, PairCol
   if (layout.width == 0) {
     const Row& last = layout.rows.back();
     require(last.fault.empty(), "{}:{}: {}", file, last.line, last.fault);
-    fail("{}: it has one column, from '{:.60}' on. Put a tab, comma or semicolon between each source and its target, or "
-         "name another character with --delimiter.", file, layout.rows[0].cells[0].text);
+    fail(
+        "{}: it has one column, from '{:.60}' on. Put a tab, comma or semicolon between each source and its target, or "
+        "name another character with --delimiter.",
+        file, layout.rows[0].cells[0].text);
   }
   const Row& first = layout.rows[layout.title_rows];
   std::vector<std::string> names = texts_of(first);

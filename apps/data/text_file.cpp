@@ -40,7 +40,8 @@ std::string read_lines(std::istream& stream, const std::string& name) {
 std::string read_text(std::istream& stream, const std::string& name, const std::string& encoding) {
   iconv_t opened = iconv_open("UTF-8", encoding.c_str());
   require(reinterpret_cast<std::intptr_t>(opened) != -1,
-          "--encoding {} is not known. Usual ones are utf-8, utf-16, cp1252 and latin1; `iconv -l` lists all.", encoding);
+          "--encoding {} is not known. Usual ones are utf-8, utf-16, cp1252 and latin1; `iconv -l` lists all.",
+          encoding);
   const std::unique_ptr<void, int (*)(iconv_t)> converter(opened, iconv_close);
   std::string bytes = read_lines(stream, name);
   std::string text;
@@ -54,8 +55,8 @@ std::string read_text(std::istream& stream, const std::string& name, const std::
     const char* null = std::find(chunk.data(), out, '\0');
     if (is_valid && null == out) continue;
     text.resize(text.size() - (out - null));
-    fail("{}:{}: this line is not valid {} text. Name the file's encoding with --encoding, such as cp1252 or utf-16.", name,
-         1 + count_line_ends(text), encoding);
+    fail("{}:{}: this line is not valid {} text. Name the file's encoding with --encoding, such as cp1252 or utf-16.",
+         name, 1 + count_line_ends(text), encoding);
   }
   if (text.starts_with("\xef\xbb\xbf")) text.erase(0, 3);
   return text;

@@ -157,8 +157,9 @@ std::string Tokenizer::decode(const std::vector<std::int64_t>& ids) const {
     text +=
         id < size() - sentinels ? vocabulary_->pieces.IdToPiece(static_cast<int>(id)) : ' ' + sentinel(size() - 1 - id);
   }
-  for (std::size_t at = 0; (at = text.find(space_mark, at)) != std::string::npos;)
+  for (std::size_t at = 0; (at = text.find(space_mark, at)) != std::string::npos;) {
     text.replace(at, space_mark.size(), " ");
+  }
   return text.erase(0, text.starts_with(' ') ? 1 : 0);
 }
 

@@ -16,8 +16,8 @@ class Operand {
   Operand(Tensor tensor) : tensor_(std::move(tensor)) {}
 
   template <class T>
-  requires std::is_arithmetic_v<T> Operand(T number)
-      : number_(static_cast<double>(number)), is_number_(true), is_integer_(std::is_integral_v<T>) {}
+    requires std::is_arithmetic_v<T>
+  Operand(T number) : number_(static_cast<double>(number)), is_number_(true), is_integer_(std::is_integral_v<T>) {}
 
   const Tensor& tensor() const { return tensor_; }
   double number() const { return number_; }

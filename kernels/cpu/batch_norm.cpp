@@ -127,9 +127,10 @@ class BatchNormKernel {
       const T* addend = Line(job_.addend, job_.dtype).from(block.offset).read(count, buffer);
       vector_for(0, count, [=](std::int64_t i) { out[i] += addend[i]; });
     }
-    if (job_.rectifies)
+    if (job_.rectifies) {
       vector_for(0, count,
                  [=, gate = block.gate](std::int64_t i) { out[i] = Pass::through_tail(true, out[i], gate[i]); });
+    }
   }
 
   const BatchNorm& job_;

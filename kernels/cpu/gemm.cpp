@@ -76,8 +76,9 @@ struct Gemm {
       for (std::int64_t k = 0; k < depth; ++k) {
         prefetch_row(m, k + 8);
         const T* row = m.row(k).read(m.columns, buffer[0]);
-        for (std::int64_t c = 0; c < whole; c += Width)
+        for (std::int64_t c = 0; c < whole; c += Width) {
           std::memcpy(out + c * depth + k * Width, row + c, sizeof(T[Width]));
+        }
         for (std::int64_t c = whole; c < m.columns; ++c) out[whole * depth + k * Width + c - whole] = row[c];
       }
       return;

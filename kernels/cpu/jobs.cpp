@@ -93,8 +93,9 @@ void run_job(const Gather& job) {
 /// An embedding's gradient adds whole runs. Threads take different columns, so the order of the sums stays fixed.
 void run_job(const ScatterAdd& job) {
   const std::int64_t* steps = job.walk.strides[0];
-  if (job.walk.rank != 1 || steps[0] != 1 || steps[1] != 0 || steps[2] != 1 || job.out_dtype != float32)
+  if (job.walk.rank != 1 || steps[0] != 1 || steps[1] != 0 || steps[2] != 1 || job.out_dtype != float32) {
     return run_items(job);
+  }
   parallel_for(job.items(), 128, [&](std::int64_t begin, std::int64_t end) {
     const Workspace<float> buffer(end - begin);
     for (std::int64_t i = 0; i < job.length; ++i) {

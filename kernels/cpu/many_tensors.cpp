@@ -79,8 +79,9 @@ void CpuBackend::convert(std::span<const Conversion> tensors, const double* fact
     const bool checks = overflowed != nullptr;
     if (by == 1 && !checks && job.in.data == job.out.data) return;
     if (!(job.needs_double() ? convert_piece(job, piece, by, checks)
-                             : convert_piece(job, piece, static_cast<float>(by), checks)))
+                             : convert_piece(job, piece, static_cast<float>(by), checks))) {
       is_finite = false;
+    }
   });
   if (!is_finite) *overflowed = 1;
 }
@@ -93,9 +94,10 @@ void CpuBackend::update(const UpdateRule& rule, std::span<const Parameter> param
           const Parameter& parameter = parameters[piece.tensor];
           detail::visit_floating(parameter.dtype, [&](auto stored) {
             if constexpr (std::is_same_v<Rule, AdaHessian>) {
-              if (chosen.is_plain(parameter))
+              if (chosen.is_plain(parameter)) {
                 return vector_for(piece.begin, piece.end,
                                   chosen.template bind<decltype(stored), true>(parameter, *step));
+              }
             }
             vector_for(piece.begin, piece.end, chosen.template bind<decltype(stored)>(parameter, *step));
           });

@@ -89,8 +89,9 @@ __global__ void __launch_bounds__(block_threads)
   if (my.first < job.channels && (job.training || job.order > 0)) sum_rows<Pass>(job, my, mine);
   my.fold(mine, totals);
   if (gridDim.y > 1) {
-    for (int k = 0; has_channel && k < Pass::sums; ++k)
+    for (int k = 0; has_channel && k < Pass::sums; ++k) {
       parts[(std::int64_t{blockIdx.y} * Pass::sums + k) * job.channels + channel] = totals[k];
+    }
     if (!arrives_last(arrivals + blockIdx.x, gridDim.y)) return;
     for (int k = 0; k < Pass::sums; ++k) {
       for (int w = 0; w < Width; ++w) {

@@ -142,8 +142,9 @@ std::vector<Plan> first_plans(cudnnHandle_t handle, const Descriptor& graph, DTy
     const auto bytes =
         static_cast<std::size_t>(plan.get_list<std::int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, 1).at(0));
     // A little speed is not worth much more memory than the heuristic's own choice needs.
-    if (plans.empty() || bytes <= std::max<std::size_t>(plans[0].workspace_bytes, 256 << 20))
+    if (plans.empty() || bytes <= std::max<std::size_t>(plans[0].workspace_bytes, 256 << 20)) {
       plans.push_back({plan, bytes});
+    }
   }
   return plans;
 }

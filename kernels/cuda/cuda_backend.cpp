@@ -37,8 +37,9 @@ CudaBackend::CudaBackend(int index, Host host) : index_(index), host_(std::move(
           "cuda:{} cannot be used: the {} has compute capability {}.{}, and 7.5 or later is needed. The CPU can "
           "(--device cpu).",
           index, +properties_.name, properties_.major, properties_.minor);
-  for (cudaStream_t* stream : {&stream_, &copy_stream_})
+  for (cudaStream_t* stream : {&stream_, &copy_stream_}) {
     check(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "to create a stream");
+  }
   check(cudaMalloc(reinterpret_cast<void**>(&arrivals_), resident_blocks() * sizeof(unsigned)), "to allocate memory");
   check(cudaMemsetAsync(arrivals_, 0, resident_blocks() * sizeof(unsigned), stream_), "to fill memory");
   void* pinned = nullptr;

@@ -54,8 +54,9 @@ template <class T>
 __device__ double sum_of_squares(const Flat& tensor, std::int64_t first, std::int64_t end, double factor) {
   double sum = 0;
   for (std::int64_t i = first; i < end; i += block_threads * Pack<T>::size) {
-    for (const T value : Pack<T>::load({tensor.data, tensor.dtype}, i, end - i).values)
+    for (const T value : Pack<T>::load({tensor.data, tensor.dtype}, i, end - i).values) {
       sum += factor * value * (factor * value);
+    }
   }
   return sum;
 }
@@ -104,8 +105,9 @@ __global__ void update_kernel(const __grid_constant__ Table<Parameter> table, co
     });
   });
   // Every block reads the counts, so only the last may change them.
-  if (arrives_last(arrivals, gridDim.x) && static_cast<int>(threadIdx.x) < table.count)
+  if (arrives_last(arrivals, gridDim.x) && static_cast<int>(threadIdx.x) < table.count) {
     table.entries[threadIdx.x].count_update();
+  }
 }
 
 }  // namespace
@@ -127,8 +129,9 @@ void CudaBackend::sum_squares(std::span<const Flat> tensors, double factor, doub
 }
 
 void CudaBackend::convert(std::span<const Conversion> tensors, const double* factor, double* overflowed) {
-  for (const Table<Conversion>& table : make_tables(tensors))
+  for (const Table<Conversion>& table : make_tables(tensors)) {
     launch(*this, convert_kernel, table.blocks(), block_threads, table, factor, overflowed);
+  }
 }
 
 void CudaBackend::update(const UpdateRule& rule, std::span<const Parameter> parameters, const StepState* step) {

@@ -74,9 +74,10 @@ void launch_map(const CudaBackend& backend, const View& out, std::span<const Vie
     map.arrays[k + 1] = {inputs[k].data, inputs[k].dtype, convert<T>(inputs[k].constant)};
   }
   if constexpr (std::is_same_v<T, float>) {
-    if (is_packable(map))
+    if (is_packable(map)) {
       return launch(backend, map_packed<Formula>, blocks_for(backend, ceil_div(map.walk.count, pack_size)),
                     block_threads, map);
+    }
   }
   launch(backend, map_strided<Formula, T>, blocks_for(backend, map.walk.count), block_threads, map);
 }

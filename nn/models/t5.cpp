@@ -67,16 +67,16 @@ class EvalMode {
 }  // namespace
 
 struct T5::Parts {
-/// A module even when it is tied and owns nothing, so that a policy can name it.
-class Head : public Layer<Head> {
- public:
-  Head(const Tensor& weight, bool is_tied) : weight_(is_tied ? weight : add_parameter("weight", weight)) {}
+  /// A module even when it is tied and owns nothing, so that a policy can name it.
+  class Head : public Layer<Head> {
+   public:
+    Head(const Tensor& weight, bool is_tied) : weight_(is_tied ? weight : add_parameter("weight", weight)) {}
 
-  Tensor forward(const Tensor& x) const { return linear(x, weight_); }
+    Tensor forward(const Tensor& x) const { return linear(x, weight_); }
 
- private:
-  Tensor weight_;
-};
+   private:
+    Tensor weight_;
+  };
 
   Parts(const T5Options& o, t5::Initialiser initial)
       : options(o),
@@ -131,7 +131,8 @@ Tensor T5::loss(const Tensor& source, const Tensor& labels, const CrossEntropyOp
 
 std::vector<std::vector<std::int64_t>> T5::generate(const Tensor& source, const GenerateOptions& options) {
   require(options.beams > 0 && 2 * options.beams <= options_.vocab_size,
-          "generate: .beams must be from 1 to half of the vocabulary, {}, got {}", options_.vocab_size / 2, options.beams);
+          "generate: .beams must be from 1 to half of the vocabulary, {}, got {}", options_.vocab_size / 2,
+          options.beams);
   require_positive("generate", "max_length", static_cast<double>(options.max_length));
   const NoGrad no_grad;
   const EvalMode eval_mode(*this);

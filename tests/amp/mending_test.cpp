@@ -148,8 +148,9 @@ TEST_CASE("an overflow in the backward pass alone is mended once the scale is do
   const auto amp = hs::amp::initialize(model, {}, {.scaler = hs::amp::GradScalerOptions{.init_scale = 4}});
   hs::optim::SGD optimizer(model.parameters(), {.lr = 1e-7});
   std::vector<bool> applied;
-  for (int step = 0; step < 3; ++step)
+  for (int step = 0; step < 3; ++step) {
     applied.push_back(optimizer.step(amp, [&] { return hs::sum(model(x)); }).applied());
+  }
   CHECK(applied == std::vector{false, false, true});
   CHECK(kept_by(amp) == Names{"1", "0"});
   check_contains(amp.promotions()[0].reason, {"the gradient of linear in '1'"});

@@ -68,9 +68,10 @@ TEST_CASE("with everything disabled, a run is the FP32 run bit for bit", "[devic
     const auto optimizer = make_optimizer(
         name, net.parameters(), guarded ? std::optional(hs::amp::GradScaler({.enabled = false})) : std::nullopt);
     std::optional<hs::amp::Autocast> autocast;
-    if (guarded)
+    if (guarded) {
       autocast.emplace(hs::float16,
                        hs::amp::AutocastOptions{.enabled = false, .policy = hs::amp::Policy::opt_level("O2")});
+    }
     for (int step = 0; step < 2; ++step) {
       optimizer->backward(net.loss());
       optimizer->step();

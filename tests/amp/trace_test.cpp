@@ -22,8 +22,9 @@ TEST_CASE("ResNet18's trace shows its precisions, and its bytes are the allocato
       CHECK((op.rule == hs::amp::Rule::low && op.output == hs::float16 && op.inputs == std::vector(2, hs::float16)));
       CHECK(op.parameter_gradient.largest > 0);
     }
-    if (op.module.ends_with("downsample.1") && !recompute)
+    if (op.module.ends_with("downsample.1") && !recompute) {
       CHECK(op.kept == std::vector{hs::float16, hs::float32, hs::float32, hs::float32});
+    }
   }
   CHECK(convolutions == 20);
   CHECK((trace.ops.back().op == "cross_entropy" && trace.ops.back().output == hs::float32));

@@ -86,8 +86,9 @@ TEST_CASE("a model is downloaded into the Hub's cache, in pieces if need be, and
     const std::string path = request.substr(0, request.find(" HTTP/"));
     const std::string name = path.substr(path.rfind('/') + 1);
     if (path.find(" /me/small/resolve/") == std::string::npos) return http_reply("401 Unauthorized", "", 0);
-    if (!fs::exists(place.folder / "t5" / name))
+    if (!fs::exists(place.folder / "t5" / name)) {
       return http_reply("404 Not Found", "X-Error-Code: EntryNotFound\r\n", 0);
+    }
     const std::string bytes = read_file(place.folder / "t5" / name);
     if (name == "model.safetensors") {
       return http_reply("302 Found",

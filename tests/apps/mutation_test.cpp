@@ -48,8 +48,9 @@ TEST_CASE("damaged text files are read or refused") {
       {"a.jsonl",
        "{\"translation\": {\"en\": \"a\", \"de\": \"b\"}, \"n\": [1]}\n{\"translation\": {\"en\": \"\\u00e9\", \"de\": "
        "2}}\n"}};
-  for (const auto& file : files)
+  for (const auto& file : files) {
     check_mutations(folder / file.first, file.second, [&] { hs::data::read_pairs(folder / file.first); });
+  }
   check_mutations(folder / "config.json", R"({"model_type": "t5", "d_kv": 4, "num_layers": 2, "dropout_rate": 0.1})",
                   [&] { hs::nn::read_t5_config(folder / "config.json"); });
 }

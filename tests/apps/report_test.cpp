@@ -25,8 +25,9 @@ TEST_CASE("the report has its plots, needs nothing else, and shows users' text a
   check_contains(texts, {"Hessian's trace", "Sample translations", "&#60;img src=x onerror=a&#62;",
                          "\\x1b]0;title\\x07&#60;/td&#62;", "--prefix &#39;&#60;b&#62; &#39;"});
   for (const std::string& text : {images, texts, training.errors + training.output}) {
-    for (const char* part : {"<script", "\x1b", "http:", "https:", "refresh", "nan,", "inf,"})
+    for (const char* part : {"<script", "\x1b", "http:", "https:", "refresh", "nan,", "inf,"}) {
       CHECK(text.find(part) == std::string::npos);
+    }
   }
   CHECK(texts.find("<img") == std::string::npos);
 }

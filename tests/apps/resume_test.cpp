@@ -18,8 +18,9 @@ void check_same_run(const Workplace& place, const std::string& a, const std::str
     INFO(file);
     CHECK((read_file(place.folder / a / file) == read_file(place.folder / b / file)));
   }
-  for (const auto& entry : fs::recursive_directory_iterator(place.folder / b))
+  for (const auto& entry : fs::recursive_directory_iterator(place.folder / b)) {
     CHECK(entry.path().extension() != ".partial");
+  }
 }
 
 }  // namespace

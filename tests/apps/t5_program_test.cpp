@@ -26,8 +26,9 @@ TEST_CASE("F3, N4: micro-batches are weighted by their tokens, and a short last 
   CHECK(place.run(command + "--batch 2 --accumulate 4 --out parts").json()["steps"] == 2);
   CHECK(place.run(command + "--batch 8 --out whole").json()["steps"] == 2);
   const hs::StateDict whole = hs::load(place.folder / "whole/model.safetensors");
-  for (const auto& [name, tensor] : hs::load(place.folder / "parts/model.safetensors"))
+  for (const auto& [name, tensor] : hs::load(place.folder / "parts/model.safetensors")) {
     check_close(tensor, whole.at(name));
+  }
 
   // The mean of the two examples' own means would differ.
   write_file(place.folder / "short.tsv", "one\te\n");

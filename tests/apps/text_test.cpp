@@ -106,8 +106,7 @@ TEST_CASE("F5: a learnt vocabulary gives its texts back, and counts what it cuts
   ids.push_back(tokenizer.size() + 27);
   CHECK(tokenizer.decode(ids) == "jagen <extra_id_3> Boxkämpfer");
   const std::vector<std::string> texts = {"z", "Q Q jagen jagen jagen jagen"};
-  const hs::data::TokenRows rows(
-      tokenizer, 2, [&](std::int64_t i) { return texts[i]; }, 5);
+  const hs::data::TokenRows rows(tokenizer, 2, [&](std::int64_t i) { return texts[i]; }, 5);
   CHECK(rows.losses().truncated == 1);
   CHECK(rows.losses().unknown.at("Q") == 2);
   CHECK(rows.batch(std::vector<std::int64_t>{0, 1}, -100).to_vector().back() == 1);

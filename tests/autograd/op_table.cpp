@@ -84,40 +84,19 @@ void add_unary_rows(Rows& rows) {
 }
 
 void add_elementwise_rows(Rows& rows) {
-  add_binary(
-      rows, "add", add, [](double a, double b) { return a + b; }, integers);
-  add_binary(
-      rows, "sub", sub, [](double a, double b) { return a - b; }, integers);
-  add_binary(
-      rows, "mul", mul, [](double a, double b) { return a * b; }, integers);
-  add_binary(
-      rows, "div", hs::div, [](double a, double b) { return a / b; }, false, Input::real, Input::positive);
-  add_binary(
-      rows, "pow", hs::pow, [](double a, double b) { return std::pow(a, b); }, false, Input::positive);
-  add_binary(
-      rows, "maximum", maximum,
-      [](double a, double b) {
-        return oracle::largest({a, b});
-      },
-      integers);
-  add_binary(
-      rows, "minimum", minimum,
-      [](double a, double b) {
-        return -oracle::largest({-a, -b});
-      },
-      integers);
-  add_binary(
-      rows, "eq", eq, [](double a, double b) { return truth(a == b); }, integers);
-  add_binary(
-      rows, "ne", ne, [](double a, double b) { return truth(a != b); }, integers);
-  add_binary(
-      rows, "lt", lt, [](double a, double b) { return truth(a < b); }, integers);
-  add_binary(
-      rows, "le", le, [](double a, double b) { return truth(a <= b); }, integers);
-  add_binary(
-      rows, "gt", gt, [](double a, double b) { return truth(a > b); }, integers);
-  add_binary(
-      rows, "ge", ge, [](double a, double b) { return truth(a >= b); }, integers);
+  add_binary(rows, "add", add, [](double a, double b) { return a + b; }, integers);
+  add_binary(rows, "sub", sub, [](double a, double b) { return a - b; }, integers);
+  add_binary(rows, "mul", mul, [](double a, double b) { return a * b; }, integers);
+  add_binary(rows, "div", hs::div, [](double a, double b) { return a / b; }, false, Input::real, Input::positive);
+  add_binary(rows, "pow", hs::pow, [](double a, double b) { return std::pow(a, b); }, false, Input::positive);
+  add_binary(rows, "maximum", maximum, [](double a, double b) { return oracle::largest({a, b}); }, integers);
+  add_binary(rows, "minimum", minimum, [](double a, double b) { return -oracle::largest({-a, -b}); }, integers);
+  add_binary(rows, "eq", eq, [](double a, double b) { return truth(a == b); }, integers);
+  add_binary(rows, "ne", ne, [](double a, double b) { return truth(a != b); }, integers);
+  add_binary(rows, "lt", lt, [](double a, double b) { return truth(a < b); }, integers);
+  add_binary(rows, "le", le, [](double a, double b) { return truth(a <= b); }, integers);
+  add_binary(rows, "gt", gt, [](double a, double b) { return truth(a > b); }, integers);
+  add_binary(rows, "ge", ge, [](double a, double b) { return truth(a >= b); }, integers);
   const auto seeded = [](const std::function<Tensor()>& draw) {
     const detail::RngGuard guard;
     manual_seed(7);
@@ -315,9 +294,7 @@ OpRow convolution(const char* name, const Index& x_shape, const Index& w_shape, 
                   x[0], x[1],
                   {has_bias ? x[2] : Tensor(), options.stride, options.padding, options.dilation, options.groups});
             },
-            [=](Of x) {
-              return oracle::conv2d(x[0], x[1], has_bias ? x[2] : Array{{}, {0}}, options);
-            }};
+            [=](Of x) { return oracle::conv2d(x[0], x[1], has_bias ? x[2] : Array{{}, {0}}, options); }};
   if (has_bias) row.inputs.push_back({{w_shape[0]}});
   return row;
 }
@@ -325,9 +302,7 @@ OpRow convolution(const char* name, const Index& x_shape, const Index& w_shape, 
 OpRow pooling(const char* name, const Index& shape, Size2d kernel, Size2d stride, Size2d padding) {
   return {name,
           {{shape}},
-          [=](In x) {
-            return max_pool2d(x[0], kernel, {stride, padding});
-          },
+          [=](In x) { return max_pool2d(x[0], kernel, {stride, padding}); },
           [=](Of x) { return oracle::max_pool2d(x[0], kernel, stride, padding); }};
 }
 
@@ -390,10 +365,7 @@ OpRow root_mean_square(const char* name, std::int64_t width) {
   };
   return {.name = name,
           .inputs = {{{n, 2, width}}, {{width}}},
-          .op =
-              [=](In x) {
-                return rms_norm(x[0], {width}, {x[1], 1e-2, width > 1000});
-              },
+          .op = [=](In x) { return rms_norm(x[0], {width}, {x[1], 1e-2, width > 1000}); },
           .definition = definition,
           .twin = [](In x) { return detail::plain_rms_norm(x[0], x[1], 1e-2, x[0].dtype()); }};
 }

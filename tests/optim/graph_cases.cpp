@@ -6,9 +6,10 @@ namespace {
 std::unique_ptr<hs::nn::Module> graph_model(bool is_t5, std::int64_t depth, hs::Device device) {
   hs::manual_seed(0);
   std::unique_ptr<hs::nn::Module> model;
-  if (is_t5)
+  if (is_t5) {
     model = std::make_unique<hs::nn::T5>(
         hs::nn::T5Options{.vocab_size = 32, .d_model = 16, .d_kv = 8, .d_ff = 24, .num_layers = depth, .num_heads = 2});
+  }
   if (!is_t5) model = std::make_unique<hs::nn::ResNet18>(hs::nn::ResNet18Options{.classes = 32, .small_stem = true});
   model->to(device);
   return model;

@@ -51,8 +51,9 @@ TEST_CASE("a step graph follows new shapes, new weights and promotions", "[devic
       const std::int64_t size = step % 3 == 2 ? 4 : 6;
       const std::vector<Tensor> batch = {hs::randn({size, 2, 6, 6}) * (step == 16 ? 1e5 : 1), hs::randint(3, {size})};
       if (uses_graph) graph.step(batch);
-      if (!uses_graph)
+      if (!uses_graph) {
         optimizer.step(amp, [&] { return loss_of({hs::to(batch[0], device), hs::to(batch[1], device)}); });
+      }
     }
     graph.finish();
     CHECK(amp.promotions().size() == 1);

@@ -37,7 +37,9 @@ def pillow_pixels(file):
 def check_pixels(suite, folder):
     files = sorted(file for file in Path(suite).rglob("*") if file.suffix in (".png", ".jpg"))
     output_of("exec", Path(__file__).with_name("pixels.cpp"), folder, *files)
-    errors = [abs(load_file(folder / f"{i}.safetensors")["pixels"] - pillow_pixels(f)).max() for i, f in enumerate(files)]
+    errors = [
+        abs(load_file(folder / f"{i}.safetensors")["pixels"] - pillow_pixels(f)).max() for i, f in enumerate(files)
+    ]
     print(f"{Path(suite).name}: {errors.count(0)} of {len(files)} files exact, the worst off by {max(errors)} of 255")
     return max(errors) <= 2
 
@@ -79,7 +81,9 @@ def fine_tune_in_pytorch(seed):
     held = photos("validation", transforms.CenterCrop(SIDE)) + photos("test", transforms.CenterCrop(SIDE))
     model.eval()
     with torch.no_grad():
-        return sum((model(x).argmax(1) == y).sum().item() for x, y in torch.utils.data.DataLoader(held, BATCH)), len(held)
+        return sum((model(x).argmax(1) == y).sum().item() for x, y in torch.utils.data.DataLoader(held, BATCH)), len(
+            held
+        )
 
 
 def fine_tune(seed, out):
@@ -94,7 +98,9 @@ def fine_tune(seed, out):
 def check_fine_tuning(folder):
     gap = 0
     for seed in SEEDS:
-        ours, theirs = (100 * right / count for right, count in (fine_tune(seed, folder / str(seed)), fine_tune_in_pytorch(seed)))
+        ours, theirs = (
+            100 * right / count for right, count in (fine_tune(seed, folder / str(seed)), fine_tune_in_pytorch(seed))
+        )
         print(f"fine-tuned with seed {seed}: {ours:.1f}%, and PyTorch {theirs:.1f}%", flush=True)
         gap += (theirs - ours) / len(SEEDS)
     return gap < 2
