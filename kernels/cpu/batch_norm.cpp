@@ -75,13 +75,21 @@ class BatchNormKernel {
     return {offset, rows, values[0], gated, values[2], gate};
   }
 
+  /// Keeps the memory busy during the arithmetic, by asking for a row of the next block.
+  void prefetch_next(const Block& block, std::int64_t row) const {
+    for (const void* input : {job_.inputs[0], job_.inputs[1], job_.inputs[2], job_.gate, job_.addend}) {
+      if (input != nullptr) Line(input, job_.dtype).from(block.offset + block_size() + row).prefetch(channels_);
+    }
+  }
+
   // A block's few rows are summed in T, and the blocks in double.
   void sum_blocks(std::int64_t begin, std::int64_t end, const T* centres, double* totals) const {
     const Workspace<T> buffers(4 * block_size());
     std::vector<T> block_sums(Pass::sums * channels_);
     for (std::int64_t index = begin; index < end; ++index) {
-      vectorised([=, block = read_block(index, buffers.data()), sums = block_sums.data(), channels = channels_] {
+      vectorised([=, this, block = read_block(index, buffers.data()), sums = block_sums.data(), channels = channels_] {
         for (std::int64_t row = 0; row < block.rows * channels; row += channels) {
+          prefetch_next(block, row);
           HALFSTEP_INDEPENDENT
           for (std::int64_t c = 0; c < channels; ++c) {
             const T d = block.x[row + c] - centres[c];
@@ -103,8 +111,9 @@ class BatchNormKernel {
       for (int j = 0; j < Pass::outputs; ++j) {
         const Line result = Line(job_.outputs[j], job_.dtype).from(block.offset);
         T* out = result.target(buffers.data() + 4 * block_size());
-        vectorised([=, mean = static_cast<const T*>(job_.mean), channels = channels_] {
+        vectorised([=, this, mean = static_cast<const T*>(job_.mean), channels = channels_] {
           for (std::int64_t row = 0; row < block.rows * channels; row += channels) {
+            prefetch_next(block, row);
             HALFSTEP_INDEPENDENT
             for (std::int64_t c = 0; c < channels; ++c) {
               const std::int64_t i = row + c;

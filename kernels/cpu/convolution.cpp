@@ -89,7 +89,8 @@ void convolve_widened(const Convolution& p, void* x, void* w, void* y) {
 }  // namespace
 
 void CpuBackend::convolve(const Convolution& problem, void* x, void* w, void* y, std::shared_ptr<void>* packed) {
-  if (!is_native(problem.dtype) && suits_winograd(problem)) return convolve_winograd(*this, problem, x, w, y);
+  // BF16 vectors are at best twice as fast as FP32's, and Winograd's way saves three products in four.
+  if (!onednn::has_matrix_unit(problem.dtype) && suits_winograd(problem)) return convolve_winograd(problem, x, w, y);
   if (onednn::convolve(problem, x, w, y, packed)) return;
   if (is_16_bit(problem.dtype)) return convolve_widened(problem, x, w, y);
   const auto convolve_as = [&]<class T>(T /*type*/) {

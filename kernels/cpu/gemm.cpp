@@ -7,7 +7,7 @@
 #include <cstring>
 #include <vector>
 
-#include "halfstep/kernels/cpu/parallel.h"
+#include "halfstep/kernels/cpu/strip.h"
 
 namespace halfstep::kernels::cpu {
 namespace {
@@ -22,42 +22,15 @@ constexpr std::int64_t thin_rows = 4;
 
 template <class T, Isa Set>
 struct Gemm {
-  static constexpr int vector_bytes = Set == Isa::avx512 ? 64 : (Set == Isa::avx2 ? 32 : 16);
-  using Vector [[gnu::vector_size(vector_bytes), gnu::aligned(sizeof(T)), gnu::may_alias]] = T;
-  static constexpr std::int64_t lanes = vector_bytes / sizeof(T);
   // The sums take three quarters of the vector registers.
   static constexpr std::int64_t strip_rows = Set == Isa::avx512 ? 12 : 6;
-  static constexpr std::int64_t panel_columns = 2 * lanes;
-
-  static Vector& vector_at(const T* place) { return *reinterpret_cast<Vector*>(const_cast<T*>(place)); }
-
-  /// sums (+)= strip panel. The strip's element (r, k) is at r RowStride + k DepthStride.
-  template <std::int64_t RowStride, std::int64_t DepthStride>
-  static void multiply_strip(const T* strip, const T* panel, std::int64_t depth, T* sums, std::int64_t stride,
-                             bool add) {
-    Vector left[strip_rows] = {};
-    Vector right[strip_rows] = {};
-    for (std::int64_t r = 0; r < strip_rows; ++r) __builtin_prefetch(sums + r * stride + panel_columns - 1);
-#pragma GCC unroll 4
-    for (std::int64_t k = 0; k < depth; ++k, strip += DepthStride, panel += panel_columns) {
-#pragma GCC unroll 12
-      for (std::int64_t r = 0; r < strip_rows; ++r) {
-        left[r] += strip[r * RowStride] * vector_at(panel);
-        right[r] += strip[r * RowStride] * vector_at(panel + lanes);
-      }
-    }
-#pragma GCC unroll 12
-    for (std::int64_t r = 0; r < strip_rows; ++r, sums += stride) {
-      vector_at(sums) = add ? vector_at(sums) + left[r] : left[r];
-      vector_at(sums + lanes) = add ? vector_at(sums + lanes) + right[r] : right[r];
-    }
-  }
+  using Kernel = Strip<T, Set, strip_rows, 2>;
+  static constexpr std::int64_t lanes = Kernel::lanes;
+  static constexpr std::int64_t panel_columns = Kernel::columns;
 
   /// Rows are too short for the processor to see the next one coming.
   static void prefetch_row(const Matrix& m, std::int64_t row) {
-    if (row >= m.rows || m.column_stride != 1) return;
-    const auto* first = static_cast<const std::byte*>(m.row(row).data());
-    for (std::int64_t at = 0; at < m.columns * size_of(m.dtype); at += 64) __builtin_prefetch(first + at, 0, 2);
+    if (row < m.rows && m.column_stride == 1) m.row(row).prefetch(m.columns);
   }
 
   static void copy_row(T* out, const Matrix& m, std::int64_t row) {
@@ -109,8 +82,9 @@ struct Gemm {
       for (std::int64_t c = 0; c < columns; c += panel_columns) {
         if (c < strip_rows * panel_columns) prefetch_row(a, top + strip_rows + c / panel_columns);
         const T* panel = panels + c * a.columns;
-        by_rows ? multiply_strip<block_depth, 1>(strips, panel, a.columns, sums + c, stride, add)
-                : multiply_strip<1, strip_rows>(strips + top * a.columns, panel, a.columns, sums + c, stride, add);
+        by_rows ? Kernel::template multiply<block_depth, 1>(strips, panel, a.columns, sums + c, stride, add)
+                : Kernel::template multiply<1, strip_rows>(strips + top * a.columns, panel, a.columns, sums + c, stride,
+                                                           add);
       }
     }
   }
@@ -138,12 +112,12 @@ struct Gemm {
   }
 
   static T dot(const T* a, const T* b, std::int64_t count) {
-    Vector left = {};
-    Vector right = {};
+    typename Kernel::Vector left = {};
+    typename Kernel::Vector right = {};
     std::int64_t i = 0;
     for (; i + 2 * lanes <= count; i += 2 * lanes) {
-      left += vector_at(a + i) * vector_at(b + i);
-      right += vector_at(a + i + lanes) * vector_at(b + i + lanes);
+      left += Kernel::vector_at(a + i) * Kernel::vector_at(b + i);
+      right += Kernel::vector_at(a + i + lanes) * Kernel::vector_at(b + i + lanes);
     }
     left += right;
     T total = 0;
@@ -170,7 +144,7 @@ struct Gemm {
     const std::int64_t stride = ceil_div(p.out.columns, panel_columns) * panel_columns;
     memory.resize(std::max<std::size_t>(
         memory.size(), block_depth * (block_rows + stride) + (p.out.rows + strip_rows) * stride + lanes));
-    T* strips = memory.data() + (-reinterpret_cast<std::uintptr_t>(memory.data()) % vector_bytes) / sizeof(T);
+    T* strips = memory.data() + (-reinterpret_cast<std::uintptr_t>(memory.data()) % Kernel::vector_bytes) / sizeof(T);
     T* panels = strips + block_depth * block_rows;
     T* sums = panels + block_depth * stride;
     if (is_thin) {
@@ -223,11 +197,7 @@ class Tiling {
  private:
   template <class T>
   void run_as(const Product& part) const {
-#ifdef __x86_64__
-    if (isa() == Isa::avx512) return with_avx512([&] { Gemm<T, Isa::avx512>::multiply_tile(part, is_thin_); });
-    if (isa() == Isa::avx2) return with_avx2([&] { Gemm<T, Isa::avx2>::multiply_tile(part, is_thin_); });
-#endif
-    Gemm<T, Isa::portable>::multiply_tile(part, is_thin_);
+    with_isa([&](auto set) { Gemm<T, set>::multiply_tile(part, is_thin_); });
   }
 
   Product p_;

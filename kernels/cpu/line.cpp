@@ -2,40 +2,10 @@
 
 #include <algorithm>
 
-#include "halfstep/core/element.h"
-#include "halfstep/kernels/cpu/parallel.h"
-
-#ifdef __x86_64__
-#include <immintrin.h>
-#endif
+#include "halfstep/kernels/cpu/lanes.h"
 
 namespace halfstep::kernels::cpu {
 namespace {
-
-using detail::Half;
-
-// Converts what it can with special instructions, and returns how many elements that was.
-template <class To, class From>
-std::int64_t convert_natively(To* /*out*/, const From* /*in*/, std::int64_t /*count*/) {
-  return 0;
-}
-
-#ifdef __x86_64__
-[[gnu::target("avx2,f16c")]] std::int64_t convert_natively(float* out, const Half* in, std::int64_t count) {
-  for (std::int64_t i = 0; i + 8 <= count; i += 8) {
-    _mm256_storeu_ps(out + i, _mm256_cvtph_ps(_mm_loadu_si128(reinterpret_cast<const __m128i*>(in + i))));
-  }
-  return count / 8 * 8;
-}
-
-[[gnu::target("avx2,f16c")]] std::int64_t convert_natively(Half* out, const float* in, std::int64_t count) {
-  for (std::int64_t i = 0; i + 8 <= count; i += 8) {
-    const __m128i rounded = _mm256_cvtps_ph(_mm256_loadu_ps(in + i), _MM_FROUND_TO_NEAREST_INT);
-    _mm_storeu_si128(reinterpret_cast<__m128i*>(out + i), rounded);
-  }
-  return count / 8 * 8;
-}
-#endif
 
 template <class To, class From>
 void convert_run(To* out, std::int64_t out_stride, const From* in, std::int64_t in_stride, std::int64_t count) {

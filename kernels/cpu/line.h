@@ -19,9 +19,15 @@ class Line {
       : data_(static_cast<std::byte*>(const_cast<void*>(data))), dtype_(dtype), stride_(stride) {}
 
   void* data() const { return data_; }
+  DType dtype() const { return dtype_; }
 
   /// The line that starts `elements` further on in memory.
   Line from(std::int64_t elements) const { return {data_ + elements * size_of(dtype_), dtype_, stride_}; }
+
+  /// Asks for `count` dense values that will be wanted soon. They need not exist.
+  void prefetch(std::int64_t count) const {
+    for (std::int64_t at = 0; at < count * size_of(dtype_); at += 64) __builtin_prefetch(data_ + at, 0, 2);
+  }
 
   /// `count` values: in place if they already have this form, else converted into `buffer`.
   template <class T>

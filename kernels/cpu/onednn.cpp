@@ -6,6 +6,15 @@
 #include "halfstep/kernels/cpu/onednn_plan.h"
 
 namespace halfstep::kernels::cpu::onednn {
+namespace {
+
+/// Each instruction set's bits include those of the sets below it.
+bool includes(dnnl::cpu_isa set) {
+  const auto needed = static_cast<unsigned>(set);
+  return (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+}
+
+}  // namespace
 
 const bool available = true;
 
@@ -14,10 +23,13 @@ std::string version() {
 }
 
 bool is_native(DType dtype) {
-  // Each instruction set's bits include those of the sets below it. Before AMX, FP16 products go through FP32 anyway.
-  const auto needed =
-      static_cast<unsigned>(dtype == bfloat16 ? dnnl::cpu_isa::avx512_core_bf16 : dnnl::cpu_isa::avx512_core_amx_fp16);
-  return is_16_bit(dtype) && (static_cast<unsigned>(dnnl::get_effective_cpu_isa()) & needed) == needed;
+  // Before AMX, FP16 products go through FP32 anyway.
+  return dtype == bfloat16 ? includes(dnnl::cpu_isa::avx512_core_bf16) : has_matrix_unit(dtype);
+}
+
+bool has_matrix_unit(DType dtype) {
+  return is_16_bit(dtype) &&
+         includes(dtype == bfloat16 ? dnnl::cpu_isa::avx512_core_amx : dnnl::cpu_isa::avx512_core_amx_fp16);
 }
 
 const dnnl::engine& engine() {

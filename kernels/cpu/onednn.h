@@ -14,6 +14,8 @@ extern const bool available;
 
 std::string version();
 bool is_native(DType dtype);
+/// Whether the processor multiplies whole tiles of that type, as Intel's AMX does.
+bool has_matrix_unit(DType dtype);
 
 // These take what `Backend` takes. They return false, having done nothing, for a problem that oneDNN should not get.
 

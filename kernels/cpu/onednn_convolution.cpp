@@ -186,7 +186,11 @@ bool convolve_in(DType compute, const Convolution& problem, void* x, void* w, vo
 
 bool convolve(const Convolution& problem, void* x, void* w, void* y, std::shared_ptr<void>* packed) {
   if (problem.dtype == float64) return false;
-  return (is_native(problem.dtype) && convolve_in(problem.dtype, problem, x, w, y, packed)) ||
+  // 16-bit products take channels in pairs. With an odd count, oneDNN pairs the last with whatever follows it in memory
+  // and a weight of zero, so a neighbour's infinity would come out as NaN.
+  const std::int64_t summed = (problem.result == Result::x ? problem.filters : problem.channels) / problem.groups;
+  const bool pairs_up = problem.result == Result::w || summed % 2 == 0;
+  return (is_native(problem.dtype) && pairs_up && convolve_in(problem.dtype, problem, x, w, y, packed)) ||
          convolve_in(float32, problem, x, w, y, packed);
 }
 

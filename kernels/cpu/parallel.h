@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <string>
+#include <type_traits>
 
 #include "halfstep/kernels/view.h"
 
@@ -62,14 +63,20 @@ template <class Loop>
 #endif
 
 /// Runs a plain loop in the processor's widest vectors. It is inlined into a function for each instruction set, where
-/// the compiler vectorises it. It should capture by value.
+/// the compiler vectorises it, and is told which as a constant. It should capture by value.
+template <class Loop>
+void with_isa(const Loop& loop) {
+#ifdef __x86_64__
+  if (isa() == Isa::avx512) return with_avx512([loop] { loop(std::integral_constant<Isa, Isa::avx512>()); });
+  if (isa() == Isa::avx2) return with_avx2([loop] { loop(std::integral_constant<Isa, Isa::avx2>()); });
+#endif
+  loop(std::integral_constant<Isa, Isa::portable>());
+}
+
+/// The same for a loop that need not know.
 template <class Loop>
 void vectorised(const Loop& loop) {
-#ifdef __x86_64__
-  if (isa() == Isa::avx512) return with_avx512(loop);
-  if (isa() == Isa::avx2) return with_avx2(loop);
-#endif
-  loop();
+  with_isa([loop](auto /*set*/) { loop(); });
 }
 
 /// `vectorised` for the usual loop: `body(i)` for each i in [begin, end), none of which depends on another.

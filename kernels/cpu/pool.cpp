@@ -1,51 +1,83 @@
-// Max pooling, a pixel's channels at a time. Taps are held as T, which keeps each loop to one vector type.
+// Max pooling, a few channels of a pixel at a time. Taps are held as T, which keeps each loop to one vector type.
 #include <algorithm>
-#include <vector>
 
 #include "halfstep/kernels/cpu/cpu_backend.h"
-#include "halfstep/kernels/cpu/line.h"
-#include "halfstep/kernels/cpu/parallel.h"
+#include "halfstep/kernels/cpu/lanes.h"
 
 namespace halfstep::kernels::cpu {
 namespace {
 
+template <class T, Isa Set>
+class PixelPooler {
+ public:
+  /// `count` channels from `first` on.
+  PixelPooler(const Pooling& job, std::int64_t first, std::int64_t count)
+      : job_(job), first_(first), count_(count), has_byte_taps_(count == pixel_lanes && job.taps_dtype == uint8) {
+    for (std::int64_t c = 0; c < pixel_lanes; ++c) {
+      result_[c] = 0;
+      taps_[c] = -1;
+    }
+  }
+
+  /// Takes in the pixel at `offset` of the tensor that is read.
+  void add(T tap, std::int64_t offset, std::int64_t own_offset) {
+    const bool spreads = job_.pass == Pooling::Pass::spread;
+    alignas(64) T values[pixel_lanes];
+    read_lanes<Set>(values, Line(spreads ? job_.y : job_.x, job_.dtype).from(offset + first_), count_);
+    if (job_.pass == Pooling::Pass::choose) {
+      for (std::int64_t c = 0; c < pixel_lanes; ++c) {
+        const T value = values[c];
+        const T best = result_[c];
+        const T best_tap = taps_[c];
+        const bool wins = Pooling::beats(value, best, best_tap < 0);
+        result_[c] = wins ? value : best;
+        taps_[c] = wins ? tap : best_tap;
+      }
+      return;
+    }
+    const Line taps = taps_at(spreads ? offset : own_offset);
+    has_byte_taps_ ? convert_lanes<Set>(taps_, static_cast<std::uint8_t*>(taps.data()))
+                   : read_some_lanes(taps_, taps, count_);
+    for (std::int64_t c = 0; c < pixel_lanes; ++c) {
+      const T value = values[c];
+      result_[c] += taps_[c] == tap ? value : 0;
+    }
+  }
+
+  void write(std::int64_t offset) const {
+    void* written = job_.pass == Pooling::Pass::spread ? job_.x : job_.y;
+    write_lanes<Set>(Line(written, job_.dtype).from(offset + first_), result_, count_);
+    if (job_.pass != Pooling::Pass::choose) return;
+    if (!has_byte_taps_) return write_some_lanes(taps_at(offset), taps_, count_);
+    auto* bytes = static_cast<std::uint8_t*>(taps_at(offset).data());
+    HALFSTEP_INDEPENDENT
+    for (std::int64_t c = 0; c < pixel_lanes; ++c) bytes[c] = static_cast<std::uint8_t>(static_cast<int>(taps_[c]));
+  }
+
+ private:
+  Line taps_at(std::int64_t offset) const { return Line(job_.taps, job_.taps_dtype).from(offset + first_); }
+
+  alignas(64) T result_[pixel_lanes];
+  alignas(64) T taps_[pixel_lanes];
+  const Pooling& job_;
+  std::int64_t first_;
+  std::int64_t count_;
+  bool has_byte_taps_;
+};
+
 template <class T>
 void pool_pixels(const Pooling& job, std::int64_t begin, std::int64_t end) {
-  using Pass = Pooling::Pass;
-  const std::int64_t channels = job.channels;
-  std::vector<T> buffers(3 * channels);
-  T* result = buffers.data();
-  T* tap_buffer = result + channels;
-  T* value_buffer = tap_buffer + channels;
-  const Line source(job.pass == Pass::spread ? job.y : job.x, job.dtype);
-  const Line destination(job.pass == Pass::spread ? job.x : job.y, job.dtype);
-  const Line all_taps(job.taps, job.taps_dtype);
-
-  for (std::int64_t pixel = begin; pixel < end; ++pixel) {
-    std::fill_n(result, channels, T(0));
-    std::fill_n(tap_buffer, channels, T(-1));
-    job.for_each_tap(pixel, [&](std::int64_t tap_index, std::int64_t offset) {
-      const auto tap = static_cast<T>(tap_index);
-      const T* values = source.from(offset).read(channels, value_buffer);
-      if (job.pass == Pass::choose) {
-        return vector_for(0, channels, [=](std::int64_t c) {
-          const T value = values[c];
-          const T best = result[c];
-          const T best_tap = tap_buffer[c];
-          const bool wins = Pooling::beats(value, best, best_tap < 0);
-          result[c] = wins ? value : best;
-          tap_buffer[c] = wins ? tap : best_tap;
+  with_isa([=](auto set) {
+    for (std::int64_t pixel = begin; pixel < end; ++pixel) {
+      for (std::int64_t first = 0; first < job.channels; first += pixel_lanes) {
+        PixelPooler<T, set> pooler(job, first, std::min(pixel_lanes, job.channels - first));
+        job.for_each_tap(pixel, [&](std::int64_t tap, std::int64_t offset) {
+          pooler.add(static_cast<T>(tap), offset, pixel * job.channels);
         });
+        pooler.write(pixel * job.channels);
       }
-      const T* taps = all_taps.from(job.pass == Pass::spread ? offset : pixel * channels).read(channels, tap_buffer);
-      vector_for(0, channels, [=](std::int64_t c) {
-        const T value = values[c];
-        result[c] += taps[c] == tap ? value : 0;
-      });
-    });
-    destination.from(pixel * channels).write<T>(channels, result);
-    if (job.pass == Pass::choose) all_taps.from(pixel * channels).write<T>(channels, tap_buffer);
-  }
+    }
+  });
 }
 
 }  // namespace

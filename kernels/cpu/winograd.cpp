@@ -1,198 +1,176 @@
+// A thread takes a few tiles all the way from input to output, so that their 36 matrices stay in its own cache.
 #include "halfstep/kernels/cpu/winograd.h"
 
 #include <algorithm>
 
-#include "halfstep/kernels/cpu/line.h"
-#include "halfstep/kernels/cpu/parallel.h"
+#include "halfstep/kernels/cpu/strip.h"
 #include "halfstep/kernels/cpu/winograd_matrices.h"
+#include "halfstep/kernels/cpu/winograd_tiles.h"
 
 namespace halfstep::kernels::cpu {
+namespace winograd {
 namespace {
 
-using Result = Convolution::Result;
+/// Tiles that a thread takes at once, for images and for a filter's gradient.
+constexpr std::int64_t group_size = 24;
+constexpr std::int64_t gradient_group_size = 48;
+/// Pairs of channel and filter whose transforms are held at once: 4.5 MiB.
+constexpr std::int64_t most_pairs = 1 << 15;
 
-constexpr std::int64_t products = 36;
-/// Channels that are transformed together, in the nearest cache.
-constexpr std::int64_t lanes = 64;
+/// sums (+)= a b, or a' b, where the rows of all three matrices are `lanes` apart.
+struct BlockProduct {
+  float* sums;
+  const float* a;
+  const float* b;
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t depth;
+  bool add;
+  /// What the next product will read, to be brought nearer meanwhile.
+  const float* ahead;
 
-/// A square of pixels, each a run of channels.
-struct Square {
-  float* data;
-  std::int64_t row_stride;
-  std::int64_t column_stride;
-};
-
-template <const auto& M>
-void apply_once(float* out, std::int64_t out_stride, const float* in, std::int64_t in_stride, std::int64_t count) {
-  HALFSTEP_INDEPENDENT
-  for (std::int64_t c = 0; c < count; ++c) {
-    float values[M.columns];
-#pragma GCC unroll 6
-    for (int j = 0; j < M.columns; ++j) values[j] = in[j * in_stride + c];
-#pragma GCC unroll 6
-    for (int i = 0; i < M.rows; ++i) {
-      float sum = -0.0F;  // Adding this to anything changes nothing, so the compiler drops it.
-#pragma GCC unroll 6
-      for (int j = 0; j < M.columns; ++j) sum += M.at[i][j] != 0 ? M.at[i][j] * values[j] : -0.0F;
-      out[i * out_stride + c] = sum;
-    }
+  template <bool TransposesA>
+  void run() const {
+    with_isa([*this](auto set) { run_from<set, TransposesA, 6>(0, ahead); });
   }
-}
 
-/// out = M in M', for `count` channels, at most `lanes`.
-template <const auto& M>
-void transform(Square out, Square in, std::int64_t count) {
-  vectorised([=] {
-    alignas(64) float half[M.rows][M.columns][lanes];
-    for (int j = 0; j < M.columns; ++j) {
-      apply_once<M>(half[0][j], M.columns * lanes, in.data + j * in.column_stride, in.row_stride, count);
-    }
-    for (int i = 0; i < M.rows; ++i) {
-      apply_once<M>(out.data + i * out.row_stride, out.column_stride, half[i][0], lanes, count);
-    }
-  });
-}
-
-struct Range {
-  std::int64_t first;
-  std::int64_t count;
-};
-
-/// Channels-last images, or filters, seen as overlapping or adjoining tiles.
-struct Tiled {
-  Line data;
-  std::int64_t height;
-  std::int64_t width;
-  std::int64_t channels;
-  /// How far a tile reaches above and to the left of its 4x4 cell.
-  std::int64_t margin = 0;
-  bool upside_down = false;
-
-  std::int64_t tiles_per_image() const { return ceil_div(height, 4) * ceil_div(width, 4); }
-
-  /// Calls `visitor(i, j, line)` for each pixel of a tile that lies inside its image.
-  template <class Visitor>
-  void for_each_pixel(std::int64_t tile, int side, std::int64_t channel, const Visitor& visitor) const {
-    const std::int64_t image = tile / tiles_per_image();
-    const std::int64_t top = tile % tiles_per_image() / ceil_div(width, 4) * 4 - margin;
-    const std::int64_t left = tile % ceil_div(width, 4) * 4 - margin;
-    for (std::int64_t h = std::max<std::int64_t>(top, 0); h < std::min(top + side, height); ++h) {
-      for (std::int64_t w = std::max<std::int64_t>(left, 0); w < std::min(left + side, width); ++w) {
-        const std::int64_t pixel = upside_down ? height * width - 1 - (h * width + w) : h * width + w;
-        visitor(h - top, w - left, data.from((image * height * width + pixel) * channels + channel));
+  /// As many strips of `Rows` as fit, and shorter ones for the rest.
+  template <Isa Set, bool TransposesA, int Rows>
+  void run_from(std::int64_t top, const float* next) const {
+    using Kernel = Strip<float, Set, Rows, Set == Isa::avx512 ? 4 : 2>;
+    constexpr std::int64_t row_stride = TransposesA ? 1 : lanes;
+    for (; top + Rows <= rows; top += Rows) {
+      for (std::int64_t c = 0; c < columns; c += Kernel::columns) {
+        Kernel::template multiply<row_stride, lanes / row_stride, lanes>(a + top * row_stride, b + c, depth,
+                                                                         sums + top * lanes + c, lanes, add, next);
+        next = ahead + (next - ahead + 16 * depth) % (lanes * depth);
       }
     }
+    if constexpr (Rows > 1) run_from<Set, TransposesA, Rows == 6 ? 4 : Rows / 2>(top, next);
   }
 };
-
-/// (36, tiles, channels): a matrix for each product.
-struct Spectrum {
-  Spectrum(Range tiles, Range channels) : tiles(tiles), channels(channels) {}
-
-  View view() const {
-    return {values.data(), float32, {products, tiles.count, channels.count}, {plane, channels.count, 1}};
-  }
-  View transposed() const {
-    return {values.data(), float32, {products, channels.count, tiles.count}, {plane, 1, channels.count}};
-  }
-
-  /// Calls `body(square, tile, first channel, count)` for all of it, on all threads.
-  template <class Body>
-  void for_each_square(const Body& body) const {
-    parallel_for(tiles.count, 4, [&](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t t = begin; t < end; ++t) {
-        for (std::int64_t c = 0; c < channels.count; c += lanes) {
-          body(Square{values.data() + t * channels.count + c, 6 * plane, plane}, tiles.first + t, channels.first + c,
-               std::min(lanes, channels.count - c));
-        }
-      }
-    });
-  }
-
-  template <const auto& M>
-  void fill_from(const Tiled& source) const {
-    for_each_square([&](Square square, std::int64_t tile, std::int64_t channel, std::int64_t count) {
-      alignas(64) float pixels[M.columns][M.columns][lanes] = {};
-      source.for_each_pixel(tile, M.columns, channel, [&](std::int64_t i, std::int64_t j, const Line& line) {
-        Line(pixels[i][j], float32).write(count, line.read(count, pixels[i][j]));
-      });
-      transform<M>(square, {pixels[0][0], M.columns * lanes, lanes}, count);
-    });
-  }
-
-  template <const auto& M>
-  void write_to(const Tiled& target, bool accumulate) const {
-    for_each_square([&](Square square, std::int64_t tile, std::int64_t channel, std::int64_t count) {
-      alignas(64) float pixels[M.rows][M.rows][lanes];
-      transform<M>({pixels[0][0], M.rows * lanes, lanes}, square, count);
-      target.for_each_pixel(tile, M.rows, channel, [&](std::int64_t i, std::int64_t j, const Line& line) {
-        if (float buffer[lanes]; accumulate) {
-          const float* held = line.read(count, buffer);
-          for (std::int64_t c = 0; c < count; ++c) pixels[i][j][c] += held[c];
-        }
-        line.write<float>(count, pixels[i][j]);
-      });
-    });
-  }
-
-  Range tiles;
-  Range channels;
-  /// With a gap, since 36 planes a power of two apart would fight over the same places in the cache.
-  std::int64_t plane = tiles.count * channels.count + 80;
-  Workspace<float> values{products * plane};
-};
-
-/// Calls `body` on nearly equal ranges of about `most` that cover [0, count).
-template <class Body>
-void for_each_range(std::int64_t count, std::int64_t most, const Body& body) {
-  const std::int64_t size = ceil_div(count, ceil_div(count, std::max<std::int64_t>(most, 1)));
-  for (std::int64_t first = 0; first < count; first += size) body(Range{first, std::min(size, count - first)});
-}
 
 std::int64_t count_tiles(const Convolution& p) {
   return p.batch * ceil_div(p.height.input, 4) * ceil_div(p.width.input, 4);
 }
 
+/// A row for each channel of the side that is read, and a lane for each of `part` of the side that is written.
+void transform_filters(const Spectrum& spectrum, const Convolution& p, const Line& w, Range part) {
+  const bool backwards = p.result == Convolution::Result::x;
+  const Range rows{0, backwards ? p.filters : p.channels};
+  share_out(ceil_div(rows.count, 32), [&](std::int64_t index) {
+    const Range own = rows.piece(index, 32);
+    // The input gradient is a forward convolution of y's gradient, with the filters turned round.
+    if (backwards) return spectrum.fill<g>({w, 3, 3, p.channels, 0, true}, own, part, own.first);
+    const Workspace<float> by_channel(own.count * 9 * part.count);
+    for (std::int64_t tap = 0; tap < 9; ++tap) {
+      for (std::int64_t k = 0; k < part.count; ++k) {
+        float buffer[lanes];
+        const float* values = w.from(((part.first + k) * 9 + tap) * p.channels + own.first).read(own.count, buffer);
+        float* column = by_channel.data() + tap * part.count + k;
+        for (std::int64_t c = 0; c < own.count; ++c) column[c * 9 * part.count] = values[c];
+      }
+    }
+    spectrum.fill<g>({Line(by_channel.data(), float32), 3, 3, part.count}, {0, own.count}, {0, part.count}, own.first);
+  });
+}
+
+/// The output or the input gradient.
+void convolve_images(const Convolution& p, const Tiled& from, const Line& w, const Tiled& to) {
+  const Range all_tiles{0, count_tiles(p)};
+  const Range read{0, from.channels};
+  const std::int64_t part_size = ceil_div(most_pairs, from.channels * lanes) * lanes;
+  const std::int64_t size = std::min(group_size, ceil_div(all_tiles.count, num_threads()));
+  for (std::int64_t index = 0; index * part_size < to.channels; ++index) {
+    const Range part = Range{0, to.channels}.piece(index, part_size);
+    const Spectrum filters(read.count, part.count);
+    transform_filters(filters, p, w, part);
+    parallel_for(all_tiles.count, 2, [&](std::int64_t begin, std::int64_t end) {
+      const Spectrum inputs(size, read.count);
+      const Spectrum outputs(size, lanes);
+      for (std::int64_t group = 0; group * size < end - begin; ++group) {
+        const Range tiles = Range{begin, end - begin}.piece(group, size);
+        inputs.fill<b_transposed>(from, tiles, read);
+        for (std::int64_t k = 0; k * lanes < part.count; ++k) {
+          const Range written = part.piece(k, lanes);
+          for (std::int64_t i = 0; i < products; ++i) {
+            for (std::int64_t c = 0; c * lanes < read.count; ++c) {
+              const float* block = filters.matrix(k, i) + c * lanes * lanes;
+              const std::int64_t depth = read.piece(c, lanes).count;
+              const float* next =
+                  (c + 1) * lanes < read.count ? block + lanes * lanes : filters.matrix(k, (i + 1) % products);
+              BlockProduct{
+                  outputs.matrix(0, i), inputs.matrix(c, i), block, tiles.count, written.count, depth, c > 0, next}
+                  .run<false>();
+            }
+          }
+          outputs.write<a_transposed>(to, tiles, written, p.accumulate);
+        }
+      }
+    });
+  }
+}
+
+/// What `tiles` add to the gradient of one block of filters and channels.
+void find_filter_block(const Tiled& xs, const Tiled& ys, Range tiles, Range filters, Range channels, const Tiled& ws) {
+  const Spectrum inputs(gradient_group_size, lanes);
+  const Spectrum outputs(gradient_group_size, lanes);
+  const Spectrum sums(lanes, lanes);
+  for (std::int64_t group = 0; group * gradient_group_size < tiles.count; ++group) {
+    const Range own = tiles.piece(group, gradient_group_size);
+    inputs.fill<b_transposed>(xs, own, channels);
+    outputs.fill<a>(ys, own, filters);
+    for (std::int64_t i = 0; i < products; ++i) {
+      BlockProduct{sums.matrix(0, i),   outputs.matrix(0, i),
+                   inputs.matrix(0, i), filters.count,
+                   channels.count,      own.count,
+                   group > 0,           inputs.matrix(0, (i + 1) % products)}
+          .run<true>();
+    }
+  }
+  sums.write<g_transposed>(ws, filters, channels, false);
+}
+
+/// A layer with few blocks also splits its tiles, by its shape alone, so the sums do not depend on the threads.
+void find_filter_gradient(const Convolution& p, const Tiled& xs, const Tiled& ys, const Line& w) {
+  const Range tiles{0, count_tiles(p)};
+  const std::int64_t across = ceil_div(p.channels, lanes);
+  const std::int64_t blocks = across * ceil_div(p.filters, lanes);
+  const std::int64_t share = std::max(ceil_div(tiles.count, ceil_div(32, blocks)), 4 * gradient_group_size);
+  const std::int64_t shares = ceil_div(tiles.count, share);
+  const Workspace<float> partial(shares > 1 ? shares * p.w_size() : 0);
+  share_out(shares * blocks, [&](std::int64_t job) {
+    const Line target = shares > 1 ? Line(partial.data() + job / blocks * p.w_size(), float32) : w;
+    find_filter_block(xs, ys, tiles.piece(job / blocks, share), Range{0, p.filters}.piece(job % blocks / across, lanes),
+                      Range{0, p.channels}.piece(job % across, lanes), {target, 3, 3, p.channels});
+  });
+  if (shares == 1) return;
+  parallel_for(p.w_size(), run_length, [&](std::int64_t begin, std::int64_t end) {
+    float* total = partial.data();
+    for (const float* more = total + p.w_size(); more < total + shares * p.w_size(); more += p.w_size()) {
+      vector_for(begin, end, [=](std::int64_t i) { total[i] += more[i]; });
+    }
+    w.from(begin).write<float>(end - begin, total + begin);
+  });
+}
+
 }  // namespace
+}  // namespace winograd
 
 bool suits_winograd(const Convolution& p) {
   const auto is_plain = [](const Axis& axis) { return axis == Axis{.input = axis.input, .kernel = 3, .padding = 1}; };
+  const std::int64_t tiles = winograd::count_tiles(p);
   // It takes enough tiles to pay for transforming the filters, and tiles that are mostly full.
   return p.dtype != float64 && is_plain(p.height) && is_plain(p.width) && p.groups == 1 &&
-         std::min(p.channels, p.filters) >= 32 && count_tiles(p) >= 64 &&
-         8 * count_tiles(p) <= p.batch * p.height.input * p.width.input;
+         std::min(p.channels, p.filters) >= 32 && tiles >= 64 && 8 * tiles <= p.batch * p.height.input * p.width.input;
 }
 
-void convolve_winograd(Backend& backend, const Convolution& p, void* x, void* w, void* y) {
-  // The input gradient is a forward convolution of y's gradient, with the filters turned round.
-  const bool backwards = p.result == Result::x;
-  const Tiled xs{Line(x, p.dtype), p.height.input, p.width.input, p.channels, backwards ? 0 : 1};
-  const Tiled ys{Line(y, p.dtype), p.height.input, p.width.input, p.filters, backwards ? 1 : 0};
-  const Tiled ws{Line(w, p.dtype), 3, 3, p.channels, 0, backwards};
-  const Tiled& wide = backwards ? ys : xs;    // Read in 6x6 tiles.
-  const Tiled& narrow = backwards ? xs : ys;  // In 4x4 tiles.
-  const Range all{0, wide.channels};
-
-  // Each spectrum is held to a few megabytes: the filters' by taking the narrow side's channels in parts.
-  constexpr std::int64_t most_values = std::int64_t{1} << 16;
-  for_each_range(narrow.channels, most_values / wide.channels, [&](Range part) {
-    const Spectrum filters(backwards ? all : part, backwards ? part : all);
-    if (p.result != Result::w) filters.fill_from<winograd::g>(ws);
-
-    for_each_range(count_tiles(p), std::max<std::int64_t>(most_values / 4 / wide.channels, 128), [&](Range tiles) {
-      const Spectrum inputs(tiles, all);
-      const Spectrum outputs(tiles, part);
-      inputs.fill_from<winograd::b_transposed>(wide);
-      if (p.result == Result::w) {
-        outputs.fill_from<winograd::a>(narrow);
-        backend.matmul(filters.view(), outputs.transposed(), inputs.view(), tiles.first > 0);
-      } else {
-        backend.matmul(outputs.view(), inputs.view(), backwards ? filters.view() : filters.transposed(), false);
-        outputs.write_to<winograd::a_transposed>(narrow, p.accumulate);
-      }
-    });
-    if (p.result == Result::w) filters.write_to<winograd::g_transposed>(ws, false);
-  });
+void convolve_winograd(const Convolution& p, void* x, void* w, void* y) {
+  const bool backwards = p.result == Convolution::Result::x;
+  const winograd::Tiled xs{Line(x, p.dtype), p.height.input, p.width.input, p.channels, backwards ? 0 : 1};
+  const winograd::Tiled ys{Line(y, p.dtype), p.height.input, p.width.input, p.filters, backwards ? 1 : 0};
+  if (p.result == Convolution::Result::w) return winograd::find_filter_gradient(p, xs, ys, Line(w, p.dtype));
+  winograd::convolve_images(p, backwards ? ys : xs, Line(w, p.dtype), backwards ? xs : ys);
 }
 
 }  // namespace halfstep::kernels::cpu

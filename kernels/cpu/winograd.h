@@ -7,13 +7,13 @@
 // times the direct way's rounding error. A value that is not finite spoils the whole tiles that it lies under.
 #pragma once
 
-#include "halfstep/kernels/backend.h"
+#include "halfstep/kernels/shared/window.h"
 
 namespace halfstep::kernels::cpu {
 
 /// Whether it applies to the problem, and is faster.
 bool suits_winograd(const Convolution& problem);
 
-void convolve_winograd(Backend& backend, const Convolution& problem, void* x, void* w, void* y);
+void convolve_winograd(const Convolution& problem, void* x, void* w, void* y);
 
 }  // namespace halfstep::kernels::cpu

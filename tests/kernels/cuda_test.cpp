@@ -47,6 +47,7 @@ TEST_CASE("a GPU step allocates nothing, waits only for the step before, and is 
   if (!is_simulated()) SKIP("it needs the simulator");
   const std::string model = GENERATE("t5", "resnet18");
   const std::string optimizer = GENERATE("sgd", "adamw", "adahessian");
+  std::int64_t eager_launches = 0;
   for (const bool capture : {false, true}) {
     auto counts = counts_of_one_step(model, optimizer, capture);
     INFO(model << ", " << optimizer << ": " << Json(counts));
@@ -56,7 +57,9 @@ TEST_CASE("a GPU step allocates nothing, waits only for the step before, and is 
     CHECK(counts.at("device_to_host_bytes") < 256);
     CHECK(counts.at("graph_launches") == (capture ? 1 : 0));
     const std::int64_t launches = counts.at("kernel_launches") + counts.at("library_calls");
-    if (capture) CHECK(launches == 0);
+    // The simulator counts what a graph holds too: the eager step's work, with nothing beside it.
+    if (!capture) eager_launches = launches;
+    CHECK(launches == eager_launches);
     if (optimizer != "adahessian") CHECK(launches <= (model == "t5" ? 700 : 250));
   }
 }

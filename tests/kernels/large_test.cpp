@@ -44,6 +44,7 @@ TEST_CASE("large convolutions match FP64", "[device]") {
   SECTION("ragged tiles and channels") { check_against_fp64(same, {{7, 33, 10, 15}, {71, 33, 3, 3}}, device); }
   SECTION("tiles in several ranges") { check_against_fp64(same, {{3, 32, 60, 60}, {32, 32, 3, 3}}, device); }
   SECTION("filters in several parts") { check_against_fp64(same, {{64, 250, 3, 4}, {270, 250, 3, 3}}, device); }
+  SECTION("whole blocks of channels") { check_against_fp64(same, {{9, 64, 12, 12}, {128, 64, 3, 3}}, device); }
   SECTION("with a bias") {
     check_against_fp64([](const auto& x) { return hs::conv2d(x[0], x[1], {.bias = x[2], .padding = 1}); },
                        {{4, 32, 16, 16}, {40, 32, 3, 3}, {40}}, device);
@@ -77,6 +78,8 @@ TEST_CASE("large reductions, norms and products match FP64", "[device]") {
     return hs::detail::fused_batch_norm(x[0], {.weight = x[1], .bias = x[2]}, {x[3], true});
   };
   check_against_fp64(with_tail, {{5, 72, 11, 13}, {72}, {72}, {5, 72, 11, 13}}, device);
+  check_against_fp64([](const auto& x) { return hs::max_pool2d(x[0], 3, {.stride = 2, .padding = 1}); },
+                     {{3, 135, 11, 13}}, device);
   check_against_fp64([](const auto& x) { return hs::relu(x[0] * x[1]); }, {{3, 20011}, {3, 20011}}, device);
 }
 
@@ -109,9 +112,9 @@ TEST_CASE("our CPU kernels give the same bits with any number of threads") {
   const auto run = [](int count) {
     hs::set_num_threads(count);
     const Operation op = [](const auto& x) {
-      return hs::sum(hs::exp(hs::max_pool2d(hs::batch_norm(x[0]), 2)), {0, 2});
+      return hs::sum(hs::exp(hs::max_pool2d(hs::batch_norm(hs::conv2d(x[0], x[1], {.padding = 1})), 2)), {0, 2});
     };
-    return result_and_gradients(op, {{9, 37, 20, 22}}, {}, hs::float32);
+    return result_and_gradients(op, {{9, 37, 20, 22}, {41, 37, 3, 3}}, {}, hs::float32);
   };
   CHECK(relative_error(run(1), run(3)) == 0);
   hs::set_num_threads(threads);

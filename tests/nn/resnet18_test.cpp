@@ -58,7 +58,9 @@ TEST_CASE("a whole ResNet18 step agrees with FP64 on the CPU", "[device][resnet]
   const bool small_stem = GENERATE(true, false);
   ResNetRun run({.classes = 10, .small_stem = small_stem}, 3, small_stem ? 10 : 36);
   run.avoid_kinks();
-  const hs::StateDict start = run.model.state_dict();
+  // With large logits, the luck of rounding two or three of them would decide the error of every gradient.
+  hs::StateDict start = run.model.state_dict();
+  start.at("fc.weight") = start.at("fc.weight") / 8;
   // How each kind of tensor moved. They are judged apart, since the last layer's large gradient would hide the rest.
   const auto step = [&](hs::Device on, hs::DType weights, hs::DType compute) {
     run.model.to(on, weights);
