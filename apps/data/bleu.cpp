@@ -17,8 +17,9 @@ using Tokens = std::vector<std::string>;
 constexpr std::size_t longest_gram = 4;
 
 void replace_all(std::string& text, std::string_view from, std::string_view to) {
-  for (std::size_t at = 0; (at = text.find(from, at)) != std::string::npos; at += to.size())
+  for (std::size_t at = 0; (at = text.find(from, at)) != std::string::npos; at += to.size()) {
     text.replace(at, from.size(), to);
+  }
 }
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }

@@ -22,7 +22,7 @@ namespace {
 
 constexpr double most_pixels = 3e8;
 constexpr std::uintmax_t largest_image_file = 512 << 20;
-constexpr std::string_view exif_mark("Exif\0", 6);
+constexpr std::string_view exif_mark("Exif\0\0", 6);
 
 void check_size(std::int64_t height, std::int64_t width) {
   require(static_cast<double>(height) * static_cast<double>(width) <= most_pixels,

@@ -107,8 +107,9 @@ bool HubModel::fetch(const std::string& file) {
   const fs::path locks = root_.parent_path() / ".locks" / root_.filename();
   for (const fs::path& path : {locks, root_ / "blobs", root_ / "refs", folder()}) detail::make_folder(path);
   const detail::FileLock lock(locks / (etag + ".lock"), /*wait=*/true);
-  if (!fs::exists(root_ / "blobs" / etag))
+  if (!fs::exists(root_ / "blobs" / etag)) {
     download(file, root_ / "blobs" / etag, std::strtoll(size.c_str(), nullptr, 10));
+  }
   fs::remove(folder() / file);
   fs::create_symlink(fs::path("../../blobs") / etag, folder() / file);
   detail::write_file(root_ / "refs/main", commit_);

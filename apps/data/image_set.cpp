@@ -56,7 +56,8 @@ ImageSet::ImageSet(ImageSource source, const Framing& framing, const ImageSetOpt
   std::atomic<std::int64_t> room = options.cache_bytes.value_or(std::min(memory / 8, std::int64_t{4} << 30));
   on_threads(threads_, std::ssize(entries_), [&](std::int64_t i, bool is_this_thread) {
     Entry& entry = entries_[i] = scan(i);
-    if ((room -= std::ssize(entry.image.pixels)) < 0) entry.image = Image();
+    const std::int64_t left = room -= std::ssize(entry.image.pixels);
+    if (left < 0) entry.image = Image();
     if (is_this_thread && options.progress) options.progress(i);
   });
   for (std::int64_t i = 0; i < std::ssize(entries_); ++i) {

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <memory>
 #include <vector>
 
 #include "halfstep/kernels/cpu/strip.h"
@@ -144,7 +145,9 @@ struct Gemm {
     const std::int64_t stride = ceil_div(p.out.columns, panel_columns) * panel_columns;
     memory.resize(std::max<std::size_t>(
         memory.size(), block_depth * (block_rows + stride) + (p.out.rows + strip_rows) * stride + lanes));
-    T* strips = memory.data() + (-reinterpret_cast<std::uintptr_t>(memory.data()) % Kernel::vector_bytes) / sizeof(T);
+    void* start = memory.data();
+    std::size_t room = memory.size() * sizeof(T);
+    T* strips = static_cast<T*>(std::align(Kernel::vector_bytes, 0, start, room));
     T* panels = strips + block_depth * block_rows;
     T* sums = panels + block_depth * stride;
     if (is_thin) {

@@ -36,8 +36,9 @@ std::vector<std::vector<Candidate>> likeliest_tokens(const Tensor& logits, std::
     const auto offer = [&](const float* at) { rank(rows[row], {*at, row, at - logit}, count); };
     for (const float* at = logit; at < logit + count; ++at) offer(at);
     const auto is_better = [&](float value) { return value > static_cast<float>(rows[row].back().score); };
-    for (const float* at = logit + count; (at = std::find_if(at, logit + width, is_better)) < logit + width;)
+    for (const float* at = logit + count; (at = std::find_if(at, logit + width, is_better)) < logit + width;) {
       offer(at++);
+    }
     best.push_back(rows[row][0].token);
   }
   // The best token's cross entropy is minus its log probability, and the others differ from it as their logits do.
@@ -91,8 +92,9 @@ struct Sentence {
 };
 
 void clear_if_unchanged(Tokens& chosen, std::size_t before) {
-  if (chosen.size() == before && std::ranges::adjacent_find(chosen, std::greater_equal()) == chosen.end())
+  if (chosen.size() == before && std::ranges::adjacent_find(chosen, std::greater_equal()) == chosen.end()) {
     chosen.clear();
+  }
 }
 
 }  // namespace

@@ -41,7 +41,7 @@ struct T5Options {
   bool recompute = false;
 };
 
-T5Options read_t5_config(const std::filesystem::path& file);
+T5Options read_t5_config(const std::filesystem::path& path);
 
 struct T5LoadOptions {
   /// By default the config's.

@@ -198,7 +198,7 @@ TEST_CASE("what FP32 would not cure is called by its name, and promotes nothing"
     optimizer.set_lr(1e4);
     parts = {"Training has diverged", "has grown", "Lower the learning rate"};
   }
-  double tracked = 0;
+  int tracked = 0;
   check_error(
       [&] {
         for (; tracked < 30; ++tracked) optimizer.step(amp, loss_of);

@@ -8,7 +8,7 @@
 namespace test {
 namespace {
 
-const std::string small_run =
+constexpr const char* small_run =
     "t5 train --weights t5 --data pairs.tsv --batch 2 --accumulate 2 --max-target-length 12 --precision fp16 "
     "--growth-interval 3 --threads 1 --json ";
 
@@ -29,7 +29,7 @@ TEST_CASE("a run that is killed again and again ends with the bytes of an unbrok
   const Workplace place;
   place.add_t5();
   const std::string command =
-      small_run + "--steps 30 --save-every 1 --optimizer " + GENERATE("sgd", "adamw", "adahessian");
+      std::string(small_run) + "--steps 30 --save-every 1 --optimizer " + GENERATE("sgd", "adamw", "adahessian");
   Json whole = place.run(command + " --out whole").json();
   std::mt19937 random(0);
   for (int kill_number = 0; kill_number < 6; ++kill_number) {
@@ -55,7 +55,7 @@ TEST_CASE("a run that is killed again and again ends with the bytes of an unbrok
 TEST_CASE("a signal saves and stops, and a folder serves one run at a time", "[program]") {
   const Workplace place;
   place.add_t5();
-  const std::string command = small_run + "--schedule constant --warmup 0 --eval-every 100000 ";
+  const std::string command = std::string(small_run) + "--schedule constant --warmup 0 --eval-every 100000 ";
   const pid_t child = place.start(command + "--steps 100000 --out run");
   place.wait_for_metrics("run", 3);
   const Workplace other;
@@ -90,13 +90,13 @@ TEST_CASE("a ResNet18 run resumes with its augmentation and statistics", "[progr
 TEST_CASE("a resume that cannot be right is refused, and changes nothing", "[program]") {
   Workplace place;
   place.add_t5();
-  const std::string command = small_run + "--schedule constant --warmup 0 --resume --out run --steps ";
+  const std::string command = std::string(small_run) + "--schedule constant --warmup 0 --resume --out run --steps ";
   place.run(command + "3").json();
   fs::copy(place.folder / "run", place.folder / "before", fs::copy_options::recursive);
   place.check_refused(command + "6 --lr 0.5 --seed 3", 1, {"--lr was 0.0005, and is now 0.5", "--seed was 0"});
-  place.check_refused(small_run + "--out run", 1, {"not empty", "--resume"});
-  place.check_refused(small_run + "--resume", 2, {"--out"});
-  place.check_refused(small_run + "--resume --out t5", 1, {"no state.safetensors"});
+  place.check_refused(std::string(small_run) + "--out run", 1, {"not empty", "--resume"});
+  place.check_refused(std::string(small_run) + "--resume", 2, {"--out"});
+  place.check_refused(std::string(small_run) + "--resume --out t5", 1, {"no state.safetensors"});
   const std::string pairs = read_file(place.folder / "pairs.tsv");
   write_file(place.folder / "pairs.tsv", pairs + "yes\tja\n");
   place.check_refused(command + "6", 1, {"the training data (--data) was '9 pairs", "now '10 pairs"});
@@ -124,7 +124,8 @@ TEST_CASE("a resume that cannot be right is refused, and changes nothing", "[pro
 TEST_CASE("patience stops a run, and best holds the weights of its lowest loss", "[program]") {
   const Workplace place;
   place.add_t5();
-  const Json result = place.run(small_run + "--steps 2000 --lr 0.03 --warmup 0 --patience 2 --out run").json();
+  const Json result =
+      place.run(std::string(small_run) + "--steps 2000 --lr 0.03 --warmup 0 --patience 2 --out run").json();
   CHECK(result["steps"] == result["best_step"].get<int>() + 2 * 3);
   CHECK(result["best_loss"] < result["loss"]);
   const Json wild = place
