@@ -5,6 +5,7 @@ option(HALFSTEP_APPS "Build the halfstep program" ${PROJECT_IS_TOP_LEVEL})
 option(HALFSTEP_TESTS "Build the tests" ${PROJECT_IS_TOP_LEVEL})
 option(HALFSTEP_CUDA "Build the CUDA back end if the toolkit and cuDNN are found" ON)
 option(HALFSTEP_ONEDNN "Use oneDNN 3 if it is found" ON)
+option(HALFSTEP_MPI "Use MPI if it is found, to train in several processes" ON)
 option(HALFSTEP_WERROR "Treat compiler warnings as errors" OFF)
 
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)

@@ -19,3 +19,4 @@ dependencies:
   - libexif
   - libsentencepiece
   - libcurl
+  - openmpi

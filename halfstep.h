@@ -33,3 +33,4 @@
 #include "halfstep/nn/module.h"
 #include "halfstep/optim/optimizers.h"
 #include "halfstep/optim/step_graph.h"
+#include "halfstep/optim/world.h"

@@ -173,12 +173,15 @@ bool Mender::mend(const StepWork& work) {
         "Overflow: {}, which no loss scale can mend. Use BF16, or keep in FP32 (Policy::keep_fp32) what cures it:{}",
         found[0].reason, flags);
   }
-  policy = trial;
-  for (const amp::Promotion& promotion : found) {
-    promotions.push_back(promotion);
-    if (options.on_promotion) options.on_promotion(promotion);
-  }
+  for (const amp::Promotion& promotion : found) promote(promotion);
   return !found.empty();
+}
+
+void Mender::promote(const amp::Promotion& promotion) {
+  if (std::ranges::count(promotions, promotion.kept, &amp::Promotion::kept) > 0) return;
+  policy.keep_fp32(promotion.kept);
+  promotions.push_back(promotion);
+  if (options.on_promotion) options.on_promotion(promotion);
 }
 
 }  // namespace halfstep::detail

@@ -30,6 +30,9 @@ class Mender {
   /// throws `NotFinite`, having promoted nothing, if it cannot or may not.
   bool mend(const StepWork& work);
 
+  /// Unless it has been made already.
+  void promote(const amp::Promotion& promotion);
+
   // Before and after each step. How training began, and where it is now, tell a diverging run from an overflow.
   void note_weights();
   void note_loss(double loss);

@@ -68,9 +68,12 @@ std::vector<Tensor> Scaler::run(Pass& pass, ScaledRun run) {
     const Tensor factor = record.field(offsetof(PassState, scale)) * run.weight;
     for (Tensor& seed : seeds) seed = times(seed, factor);
   }
-  std::vector<Tensor> gradients = gathered_on(device, pass.run(std::move(seeds), run.create_graph, run.retain_graph));
-
   const Tensor inverse = record.field(offsetof(PassState, inverse));
+  Pass::OnComplete tell;
+  if (run.on_complete) tell = [&](const Node& target, const Tensor& g) { run.on_complete(target, g, inverse); };
+  std::vector<Tensor> gradients =
+      gathered_on(device, pass.run(std::move(seeds), run.create_graph, run.retain_graph, tell));
+
   // The check comes after the division, since dividing by a scale below 1 can itself overflow.
   Tensor check;
   if (run.create_graph) {

@@ -21,6 +21,8 @@ struct ScaledRun {
   /// If defined, the scale is at most `limit_factor` times this scalar.
   Tensor limit = {};
   double limit_factor = 1;
+  /// As `Pass::OnComplete`, with the scalar that makes the gradient true-valued.
+  std::function<void(const Node& target, const Tensor& scaled, const Tensor& inverse)> on_complete = {};
 };
 
 class Scaler {

@@ -7,6 +7,7 @@
 #include "halfstep/apps/commands.h"
 #include "halfstep/apps/precision.h"
 #include "halfstep/apps/profile.h"
+#include "halfstep/apps/ranks.h"
 #include "halfstep/apps/setup.h"
 #include "halfstep/apps/stopwatch.h"
 #include "halfstep/core/check.h"
@@ -62,6 +63,7 @@ Workload t5_workload(const Flags& flags, Device device) {
 }  // namespace
 
 Output bench(const Flags& flags) {
+  refuse_if(world().size() > 1, "bench times one process. For several ranks, train reports the time of a step.");
   const std::int64_t steps = flags.steps.value_or(5);
   const std::int64_t warmup = flags.warmup.value_or(2);
   const Device device = choose_device(flags.device);

@@ -278,6 +278,9 @@ Invocation parse_command_line(int argc, char** argv) {
     return {.status = app.exit(error) == 0 ? 0 : 2};
   }
   flags.command = command_that_repeats(app);
+  const CLI::App& outer = *app.get_subcommands()[0];
+  result.name = outer.get_name();
+  for (const CLI::App* inner : outer.get_subcommands()) result.name += ' ' + inner->get_name();
   return result;
 }
 

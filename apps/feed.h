@@ -16,15 +16,17 @@ struct FeedOptions {
   std::optional<std::uint64_t> seed;
 };
 
-/// Steps count from 0, and run on through the epochs.
+/// Steps count from 0, and run on through the epochs. Ranks divide each micro-batch among them.
 class Feed {
  public:
   Feed(const Task& task, const FeedOptions& options) : task_(task), options_(options) {}
 
   std::int64_t epoch_steps() const { return (task_.training_examples() + window() - 1) / window(); }
-  /// Valid until a step of another epoch is asked for.
+  /// Those of all ranks. Valid until a step of another epoch is asked for.
   Examples examples(std::int64_t step);
-  /// Each micro-batch's share of the step's terms.
+  /// This rank's micro-batches, of which it may have none.
+  std::vector<Examples> own_batches(std::int64_t step);
+  /// Each one's share of the step's terms, times the number of ranks, whose mean is taken.
   std::vector<double> weights(std::int64_t step);
   Batch batch(std::int64_t step, std::int64_t micro_batch);
 
@@ -43,7 +45,7 @@ class Feed {
   FeedOptions options_;
   std::int64_t epoch_ = -1;
   Order order_;
-  Place loading_ = {-1, 0};
+  std::optional<Place> loading_;
   std::future<Batch> loaded_;
   double waited_ = 0;
 };

@@ -5,6 +5,8 @@
 #include <cstdint>
 #include <ctime>
 
+#include "halfstep/apps/ranks.h"
+
 namespace halfstep::app {
 namespace {
 
@@ -30,8 +32,12 @@ void catch_interrupts() {
   std::signal(SIGXFSZ, SIG_IGN);  // A file past the user's size limit then fails as it would on a full disk.
 }
 
+void check_interrupt_together() {
+  if (world().sum(interrupted_at != 0 ? 1 : 0) > 0) throw Interrupted("interrupted");
+}
+
 void check_interrupt() {
-  if (interrupted_at != 0) throw Interrupted("interrupted");
+  if (world().size() == 1) check_interrupt_together();
 }
 
 }  // namespace halfstep::app

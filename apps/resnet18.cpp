@@ -6,6 +6,7 @@
 #include "halfstep/apps/data/device_images.h"
 #include "halfstep/apps/interrupt.h"
 #include "halfstep/apps/precision.h"
+#include "halfstep/apps/ranks.h"
 #include "halfstep/apps/stopwatch.h"
 #include "halfstep/apps/terminal.h"
 #include "halfstep/apps/training.h"
@@ -76,19 +77,24 @@ Tensor logits_of(const Classifier& classifier, const Tensor& images, const amp::
 Validation score(const Classifier& classifier, const Subset& subset, const amp::MixedPrecision& amp, Device device,
                  std::int64_t batch_size) {
   double loss = 0;
-  double correct = 0;
-  std::map<std::pair<std::int64_t, std::int64_t>, std::int64_t> counts;
-  for_each_batch(subset.members, batch_size, [&](Examples indices) {
+  std::vector<std::int64_t> predicted;
+  for_each_batch(own_part(subset.members), per_rank(batch_size), [&](Examples indices) {
     check_interrupt();
     const Batch batch = subset.batch(indices, classifier).on(device);
     const Tensor logits = logits_of(classifier, batch.inputs, amp);
     loss += cross_entropy(logits, batch.targets, {.reduction = Reduction::sum}).item();
-    const std::vector<std::int64_t> predicted = argmax(logits, 1).to_vector<std::int64_t>();
-    for (std::size_t i = 0; i < indices.size(); ++i) {
-      ++counts[{subset.labels[indices[i]], predicted[i]}];
-      correct += subset.labels[indices[i]] == predicted[i] ? 1 : 0;
-    }
+    std::ranges::copy(argmax(logits, 1).to_vector<std::int64_t>(), std::back_inserter(predicted));
   });
+  loss = world().sum(loss);
+  predicted = join_parts(predicted);
+
+  double correct = 0;
+  std::map<std::pair<std::int64_t, std::int64_t>, std::int64_t> counts;
+  for (std::size_t i = 0; i < predicted.size(); ++i) {
+    const std::int64_t label = subset.labels[subset.members[i]];
+    ++counts[{label, predicted[i]}];
+    correct += label == predicted[i] ? 1 : 0;
+  }
   Json confusion = Json::array();
   for (const auto& [cell, count] : counts) confusion.push_back({cell.first, cell.second, count});
   const auto count = static_cast<double>(subset.members.size());
@@ -250,6 +256,7 @@ Output resnet18_eval(const Flags& flags) {
   const data::ImageSource source = validation_of(open_data(flags));
   const Subset all(source, classifier, side_for(flags, classifier, source));
   const std::int64_t batch_size = flags.batch.value_or(default_batch);
+  require_same_work(*classifier.model, {{"the data (--data)", all.description()}, {"--precision", precision.name()}});
   const NoGrad no_grad;
   const Json result = score(classifier, all, precision.amp(), device, batch_size).score;
   Output output{result, describe_score(result)};

@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "halfstep/apps/ranks.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/json.h"
 
@@ -23,6 +24,11 @@ bool precedes_checkpoint(const fs::path& file) {
 
 RunFolder::RunFolder(const Flags& flags, const std::string& model) : path_(flags.out) {
   refuse_if(flags.resume && flags.out.empty(), "--resume needs the run's folder. Give it with --out.");
+  if (is_first_rank()) claim(flags, model);
+  path_ = world().gather(path_.string())[0];
+}
+
+void RunFolder::claim(const Flags& flags, const std::string& model) {
   for (int number = 1; flags.out.empty() && !created_; ++number) {
     path_ = fmt::format("runs/{}-{}", model, number);
     created_ = detail::make_folder(path_);
@@ -50,7 +56,7 @@ RunFolder::RunFolder(const Flags& flags, const std::string& model) : path_(flags
 
 RunFolder::~RunFolder() {
   std::error_code ignored;
-  if (fs::file_size(path_ / metrics_name, ignored) != 0) return;
+  if (!lock_ || fs::file_size(path_ / metrics_name, ignored) != 0) return;
   fs::remove(path_ / metrics_name, ignored);
   if (!created_) return;
   fs::remove(path_, ignored);

@@ -22,6 +22,7 @@ class RunFolder {
   static constexpr int format_version = 1;
 
   /// Claims --out, which must be new or empty unless the run resumes; or a new folder under runs/, named for `model`.
+  /// Rank 0 does that, and alone may write. The others learn the path, to resume from it.
   RunFolder(const Flags& flags, const std::string& model);
   RunFolder(const RunFolder&) = delete;
   RunFolder& operator=(const RunFolder&) = delete;
@@ -38,6 +39,8 @@ class RunFolder {
   std::int64_t metrics_bytes() const;
 
  private:
+  void claim(const Flags& flags, const std::string& model);
+
   std::filesystem::path path_;
   bool created_ = false;
   std::optional<detail::FileLock> lock_;

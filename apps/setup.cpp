@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <charconv>
 
+#include "halfstep/apps/ranks.h"
 #include "halfstep/apps/terminal.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/glob.h"
@@ -67,16 +68,17 @@ std::unique_ptr<optim::Optimizer> construct(const OptimizerFlags& flags, const O
 
 Device choose_device(const std::string& name) {
   if (name == "auto") {
-    const Device best = Device::best();
+    const Device best = world().device();
     if (best.is_cpu() && kernels::has_gpu_driver()) say("The GPU is not used: " + kernels::why_no_gpu() + ".");
     return best;
   }
   if (name == "cpu") return Device::cpu();
-  if (name == "cuda") return Device::cuda();
+  if (name == "cuda") return Device::cuda(world().device().index());
   int index = -1;
   const char* end = name.data() + name.size();
   refuse_if(!name.starts_with("cuda:") || std::from_chars(name.data() + 5, end, index).ptr != end || index < 0,
             "--device must be auto, cpu, cuda or cuda:N, got " + name);
+  refuse_if(world().size() > 1, "--device " + name + " would put every rank on one GPU. Use --device cuda.");
   return Device::cuda(index);
 }
 

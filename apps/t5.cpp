@@ -8,6 +8,7 @@
 #include "halfstep/apps/data/text_file.h"
 #include "halfstep/apps/interrupt.h"
 #include "halfstep/apps/precision.h"
+#include "halfstep/apps/ranks.h"
 #include "halfstep/apps/terminal.h"
 #include "halfstep/apps/training.h"
 #include "halfstep/apps/translator.h"
@@ -19,19 +20,20 @@ namespace {
 constexpr std::int64_t inference_batch = 64;
 constexpr std::int64_t pairs_shown = 5;
 
-/// Beams count as rows, and --batch as sentences.
+/// An answer for each of `chosen`. The batch counts sentences, whatever the beams.
 std::vector<std::string> translate_all(const Translator& translator, const data::TokenRows& sources,
-                                       const Order& chosen, const Flags& flags, const amp::MixedPrecision& amp) {
-  std::vector<std::string> outputs(sources.size());
-  std::size_t done = 0;
+                                       const Order& chosen, std::int64_t batch_size, std::int64_t beams,
+                                       const amp::MixedPrecision& amp) {
+  std::map<std::int64_t, std::string> answers;
   const Order order = by_length(chosen, [&](std::int64_t i) { return sources.length(i); });
-  for_each_batch(order, flags.batch.value_or(inference_batch), [&](Examples batch) {
+  for_each_batch(order, batch_size, [&](Examples batch) {
     check_interrupt();
-    std::vector<std::string> texts = translator.translate(sources, batch, flags.beams, amp);
-    for (std::size_t i = 0; i < batch.size(); ++i) outputs[batch[i]] = std::move(texts[i]);
-    done += batch.size();
-    if (done < order.size()) show_progress(fmt::format("generated {} of {}", done, order.size()));
+    std::vector<std::string> texts = translator.translate(sources, batch, beams, amp);
+    for (std::size_t i = 0; i < batch.size(); ++i) answers[batch[i]] = std::move(texts[i]);
+    if (answers.size() < order.size()) show_progress(fmt::format("generated {} of {}", answers.size(), order.size()));
   });
+  std::vector<std::string> outputs;
+  for (const std::int64_t i : chosen) outputs.push_back(std::move(answers[i]));
   return outputs;
 }
 
@@ -51,18 +53,21 @@ struct ScoredPairs {
 
   Validation score(const Translator& translator, const Flags& flags, const amp::MixedPrecision& amp) const {
     const Order all = plain_order(std::ssize(texts));
+    const Order own(own_part(all).begin(), own_part(all).end());
+    const std::int64_t batch_size = per_rank(flags.batch.value_or(inference_batch));
     double loss = 0;
     double terms = 0;
-    for_each_batch(by_length(all, [&](std::int64_t i) { return tokens.length(i); }),
-                   flags.batch.value_or(inference_batch), [&](Examples examples) {
-                     check_interrupt();
-                     const Batch batch = translator.batch(tokens, examples).on(translator.device());
-                     const Tensor losses = amp.run([&] {
-                       return translator.model->loss(batch.inputs, batch.targets, {.reduction = Reduction::none});
-                     });
-                     loss += sum(cast(losses, float64)).item();
-                   });
-    const std::vector<std::string> outputs = translate_all(translator, tokens.sources, all, flags, amp);
+    for_each_batch(
+        by_length(own, [&](std::int64_t i) { return tokens.length(i); }), batch_size, [&](Examples examples) {
+          check_interrupt();
+          const Batch batch = translator.batch(tokens, examples).on(translator.device());
+          const Tensor losses = amp.run(
+              [&] { return translator.model->loss(batch.inputs, batch.targets, {.reduction = Reduction::none}); });
+          loss += sum(cast(losses, float64)).item();
+        });
+    const std::vector<std::string> outputs =
+        join_parts(translate_all(translator, tokens.sources, own, batch_size, flags.beams, amp));
+    loss = world().sum(loss);
     std::vector<std::string> references;
     double exact = 0;
     for (const std::int64_t i : all) {
@@ -228,6 +233,10 @@ Output t5_eval(const Flags& flags) {
   const Precision precision(flags.precision, device, *translator.model, translator.promoted);
   const ScoredPairs scored(std::move(pairs), translator);
   translator.report(scored.tokens.sources.losses(), scored.tokens.targets.losses());
+  require_same_work(*translator.model, {{"the data (--data)", describe_pairs(scored.texts)},
+                                        {"--prefix", translator.prefix},
+                                        {"--precision", precision.name()},
+                                        {"--beams", flags.beams}});
   const NoGrad no_grad;
   const Json result = scored.score(translator, flags, precision.amp()).score;
   Output output{result, describe_score(result)};
@@ -253,7 +262,10 @@ Output t5_generate(const Flags& flags) {
   std::erase_if(chosen, [&](std::int64_t i) { return data::trimmed(texts[i]).empty(); });
 
   const NoGrad no_grad;
-  const std::vector<std::string> answers = translate_all(translator, sources, chosen, flags, precision.amp());
+  const std::vector<std::string> outputs =
+      translate_all(translator, sources, chosen, flags.batch.value_or(inference_batch), flags.beams, precision.amp());
+  std::vector<std::string> answers(texts.size());
+  for (std::size_t i = 0; i < chosen.size(); ++i) answers[chosen[i]] = outputs[i];
   Output output{answers, ""};
   for (const std::string& answer : answers) output.text += printable(answer) + '\n';
   if (!answers.empty()) output.text.pop_back();

@@ -45,6 +45,7 @@ class Task {
   /// The mean over its terms.
   virtual Tensor loss(const Batch& batch) = 0;
 
+  /// Each rank scores its part, and gets the whole result.
   virtual Validation validate(const amp::MixedPrecision& amp) = 0;
   /// A few `{source, target, output}` that show what the model does now.
   virtual Json samples(const amp::MixedPrecision& /*amp*/) { return Json::array(); }

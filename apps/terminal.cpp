@@ -12,6 +12,8 @@
 namespace halfstep::app {
 namespace {
 
+bool is_quiet = false;
+
 const char* clear_line() { return isatty(STDERR_FILENO) != 0 ? "\r\x1b[K" : ""; }
 
 }  // namespace
@@ -27,7 +29,10 @@ std::string printable(const std::string& text) {
   return safe;
 }
 
+void set_quiet(bool on) { is_quiet = on; }
+
 void say(const std::string& message) {
+  if (is_quiet) return;
   std::istringstream lines(message);
   for (std::string line; std::getline(lines, line);) std::cerr << clear_line() + printable(line) + '\n';
 }
@@ -36,7 +41,7 @@ void show_progress(const std::string& line) {
   using namespace std::chrono_literals;
   static std::chrono::steady_clock::time_point next;
   const auto now = std::chrono::steady_clock::now();
-  if (now < next) return;
+  if (is_quiet || now < next) return;
   if (winsize size{}; ioctl(STDERR_FILENO, TIOCGWINSZ, &size) == 0) {
     std::cerr << clear_line() + line.substr(0, size.ws_col > 0 ? size.ws_col - 1 : line.size());
     next = now + 100ms;

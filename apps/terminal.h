@@ -8,6 +8,9 @@ namespace halfstep::app {
 /// With control characters spelled out, so that a file's or a class's name cannot drive the terminal.
 std::string printable(const std::string& text);
 
+/// While it is on, the next two print nothing.
+void set_quiet(bool on);
+
 /// Prints a message that stays. It may have several lines.
 void say(const std::string& message);
 

@@ -6,6 +6,7 @@
 #include "halfstep/apps/feed.h"
 #include "halfstep/apps/interrupt.h"
 #include "halfstep/apps/precision.h"
+#include "halfstep/apps/ranks.h"
 #include "halfstep/apps/report.h"
 #include "halfstep/apps/stopwatch.h"
 #include "halfstep/apps/terminal.h"
@@ -35,7 +36,7 @@ class Trainer {
             graph_options(flags)),
         settings_(task.settings()),
         report_{defaults.model_name, flags.command,
-                fmt::format("{} on {} in {}", flags.optimizer.name, device, precision_.name()), steps_} {
+                fmt::format("{} on {} in {}", flags.optimizer.name, where(), precision_.name()), steps_} {
     optimizer_->set_schedule(make_schedule(flags, steps_));
     settings_.update(training_settings(flags, defaults.optimizer, batch_, steps_));
     settings_["--precision"] = precision_.name();
@@ -45,7 +46,7 @@ class Trainer {
     begin();
     try {
       while (!is_finished()) {
-        check_interrupt();
+        check_interrupt_together();
         if (!is_validation_due()) take_step();
         if (since_report_.seconds() > 10) write_report("running");
         if (issued_ > progress_.step) continue;
@@ -56,6 +57,7 @@ class Trainer {
     } catch (const Interrupted&) {
       log_step(graph_.finish());
       save("stopped");
+      world().gather("");  // The first rank to fail ends the others, so none may until rank 0 has saved.
       fail("stopped after step {} of {}, and saved. To go on, run the same command with --resume --out {}",
            progress_.step, steps_, folder_.path().string());
     } catch (const NotFinite& error) {
@@ -78,7 +80,12 @@ class Trainer {
   bool is_a_stop(std::int64_t steps) const {
     return steps >= steps_ || steps % eval_every_ == 0 || steps % flags_.save_every.value_or(eval_every_) == 0;
   }
+  bool uses_graph() const { return flags_.accumulate == 1 && world().size() == 1; }
   double seconds_per_step() const { return busy_seconds_ / static_cast<double>(issued_ - first_step_); }
+  std::string where() const {
+    if (world().size() == 1) return to_string(device_);
+    return fmt::format("{} {}", world().size(), device_.is_cpu() ? "CPU ranks" : "GPUs");
+  }
   Checkpointed objects() { return {task_.model(), *optimizer_, precision_.amp()}; }
 
   void begin() {
@@ -87,8 +94,14 @@ class Trainer {
       progress_ = load_checkpoint(folder_.path() / RunFolder::state_name, objects(), settings_);
     }
     issued_ = first_step_ = progress_.step;
+    meet_other_ranks();
+    if (is_first_rank()) open_run();
+    detail::share_promotions(world(), precision_.amp().impl());  // The samples may have made some.
+  }
+
+  void open_run() {
     folder_.rewind(progress_.metrics_bytes, [&](const Json& record) { report_.add(record); });
-    say(fmt::format("Training {} on {} in {}.\n{} steps of {} over {} {}, into {}", defaults_.model_name, device_,
+    say(fmt::format("Training {} on {} in {}.\n{} steps of {} over {} {}, into {}", defaults_.model_name, where(),
                     precision_.description(), steps_, flags_.optimizer.name, task_.training_examples(), defaults_.unit,
                     folder_.path().string()));
     if (folder_.has_checkpoint()) {
@@ -98,9 +111,23 @@ class Trainer {
     } else {
       show_samples("Before training", task_.samples(precision_.amp()));
     }
-    if (device_.is_cuda() && flags_.accumulate > 1 && !flags_.no_graph) {
-      graph_options(flags_).on_eager("they have several batches (--accumulate)");
+    if (device_.is_cuda() && !uses_graph() && !flags_.no_graph) {
+      graph_options(flags_).on_eager(world().size() > 1 ? "there are several ranks"
+                                                        : "they have several batches (--accumulate)");
     }
+  }
+
+  /// Besides what decides the weights, they must share what decides when they talk.
+  void meet_other_ranks() {
+    Json work = settings_;
+    work.update({{"the step to go on from (every rank must be able to read --out)", progress_.step},
+                 {"the number of steps (--steps, --epochs)", steps_},
+                 {"--eval-every", eval_every_},
+                 {"--patience", if_given(flags_.patience)},
+                 {"--on-overflow", flags_.precision.on_overflow},
+                 {"--beams", flags_.beams}});
+    require_same_work(task_.model(), work);
+    optimizer_->distribute(world());
   }
 
   /// On a GPU the step is still running when this returns, and is logged while the next one runs.
@@ -108,7 +135,7 @@ class Trainer {
     const Stopwatch watch;
     const std::int64_t step = issued_++;
     try {
-      if (flags_.accumulate > 1) {
+      if (!uses_graph()) {
         const auto loss_of = [&](std::size_t i) {
           return task_.loss(feed_.batch(step, static_cast<std::int64_t>(i)).on(device_));
         };
@@ -145,7 +172,8 @@ class Trainer {
 
   /// It follows a step, so that it shows what the step promoted or, if that failed, where.
   void show_trace_once(std::int64_t step) {
-    if (flags_.precision.trace && trace_.is_null()) trace_ = show_trace(trace_of(step, batch_));
+    if (!flags_.precision.trace || !trace_.is_null() || !is_first_rank()) return;
+    trace_ = show_trace(trace_of(step, per_rank(batch_)));
   }
 
   /// Of a step's first examples, with the weight that they have in it.
@@ -164,7 +192,11 @@ class Trainer {
   void validate() {
     const NoGrad no_grad;
     task_.model().eval();
+    std::vector<Tensor> statistics;  // Rank 0's are the ones that are saved, so they are the ones to score.
+    for (const auto& [name, buffer] : task_.model().named_buffers()) statistics.push_back(buffer);
+    world().broadcast(statistics);
     progress_.validation = task_.validate(precision_.amp());
+    detail::share_promotions(world(), precision_.amp().impl());
     task_.model().train();
     progress_.validated_step = progress_.step;
     const Json& score = progress_.validation.score;
@@ -180,6 +212,7 @@ class Trainer {
   }
 
   void log(const Json& record) {
+    if (!is_first_rank()) return;
     folder_.log(record);
     report_.add(record);
   }
@@ -187,6 +220,7 @@ class Trainer {
   // The report comes first, since nothing rewrites a finished run's, and the weights last, since a resume rewrites
   // them.
   void save(const std::string& status = "running") {
+    if (!is_first_rank()) return;
     task_.model().train();
     write_report(is_finished() ? "finished" : status);
     progress_.metrics_bytes = folder_.metrics_bytes();
@@ -212,6 +246,7 @@ class Trainer {
   // A few examples show the dtypes and magnitudes. They are traced again only when that costs under 1% of the time.
   void write_report(const std::string& status) {
     constexpr std::int64_t examples_traced = 4;
+    if (!is_first_rank()) return;
     const bool may_trace =
         progress_.step > 0 && issued_ == progress_.step && (status == "running" || status == "finished");
     if (may_trace && (since_trace_.seconds() > 200 * trace_seconds_ || report_.promoted != precision_.kept())) {

@@ -56,7 +56,12 @@ void Pass::plan() {
   }
   for (Visit& visit : visits_) {
     const Node& node = *visit.node;
-    visit.runs = std::ranges::any_of(node.inputs, [&](const Edge& edge) { return visit_if_needed(edge) != nullptr; });
+    for (const Edge& edge : node.inputs) {
+      Visit* input = visit_if_needed(edge);
+      if (input == nullptr) continue;
+      visit.runs = true;
+      ++input->users;
+    }
     require(!visit.runs || !node.is_freed(),
             "{}: an earlier backward pass has freed this graph, from its {} on. Give that pass {{.retain_graph = "
             "true}}, run the forward pass again, or detach what is carried over from an earlier step.",
@@ -75,6 +80,11 @@ Pass::Visit* Pass::visit_if_needed(const Edge& edge) {
   if (found == index_.end()) return nullptr;
   Visit& visit = visits_[found->second];
   return visit.runs || visit.is_target ? &visit : nullptr;
+}
+
+Tensor Pass::gradient_of(const Edge& target) {
+  const Visit* visit = visit_if_needed(target);
+  return visit != nullptr && !visit->cotangents.empty() ? visit->cotangents[target.output] : Tensor();
 }
 
 void Pass::add_cotangent(const Edge& edge, Tensor gradient) {
@@ -111,9 +121,14 @@ void Pass::add_cotangent(const Edge& edge, Tensor gradient) {
   }
 }
 
-std::vector<Tensor> Pass::run(std::vector<Tensor> seeds, bool create_graph, bool retain_graph) {
+std::vector<Tensor> Pass::run(std::vector<Tensor> seeds, bool create_graph, bool retain_graph,
+                              const OnComplete& on_complete) {
   const ContextGuard guard({.recording = create_graph});
   for (std::size_t i = 0; i < outputs_.size(); ++i) add_cotangent(outputs_[i].impl().edge, std::move(seeds[i]));
+  for (std::size_t t = 0; on_complete && t < targets_.size(); ++t) {
+    const Visit* visit = visit_if_needed(targets_[t]);
+    if (visit == nullptr || visit->users == 0) on_complete(*targets_[t].node, gradient_of(targets_[t]));
+  }
 
   // Going backwards in time, every user of a node's outputs has run before the node does.
   std::vector<bool> wanted;
@@ -131,13 +146,14 @@ std::vector<Tensor> Pass::run(std::vector<Tensor> seeds, bool create_graph, bool
     node.release(retain_graph);
     if (!visit->is_target) visit->cotangents.clear();
     for (std::size_t i = 0; i < gradients.size(); ++i) add_cotangent(node.inputs[i], std::move(gradients[i]));
+    for (const Edge& edge : node.inputs) {
+      Visit* input = on_complete ? visit_if_needed(edge) : nullptr;
+      if (input != nullptr && input->is_target && --input->users == 0) on_complete(*edge.node, gradient_of(edge));
+    }
   }
 
   std::vector<Tensor> results;
-  for (const Edge& target : targets_) {
-    const Visit* visit = visit_if_needed(target);
-    results.push_back(visit != nullptr && !visit->cotangents.empty() ? visit->cotangents[target.output] : Tensor());
-  }
+  for (const Edge& target : targets_) results.push_back(gradient_of(target));
   for (Visit& visit : visits_) visit.cotangents.clear();
   return results;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <optional>
 #include <unordered_map>
@@ -27,9 +28,13 @@ class Pass {
   /// The `trouble` of each create_graph pass that the outputs come from.
   const std::vector<Tensor>& troubles() const { return troubles_; }
 
+  /// Is told each target's gradient as soon as nothing more will be added to it.
+  using OnComplete = std::function<void(const Node& target, const Tensor& gradient)>;
+
   /// Starts from a seed for each output. Returns each target's gradient, undefined where it is zero by construction.
   /// A leaf's may still be in 16 bits.
-  std::vector<Tensor> run(std::vector<Tensor> seeds, bool create_graph, bool retain_graph);
+  std::vector<Tensor> run(std::vector<Tensor> seeds, bool create_graph, bool retain_graph,
+                          const OnComplete& on_complete = {});
 
   /// Frees a graph that `run` retained.
   void free_graph();
@@ -38,13 +43,15 @@ class Pass {
   struct Visit {
     std::shared_ptr<Node> node;
     bool is_target = false;
-    bool runs = false;  ///< It leads to a target.
+    bool runs = false;      ///< It leads to a target.
+    std::size_t users = 0;  ///< Edges to it from nodes that have yet to run.
     std::vector<Tensor> cotangents = {};
   };
 
   void find_nodes(std::uint64_t oldest);
   void plan();
   Visit* visit_if_needed(const Edge& edge);
+  Tensor gradient_of(const Edge& target);
   void add_cotangent(const Edge& edge, Tensor gradient);
 
   const char* caller_;

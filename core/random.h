@@ -18,6 +18,10 @@ void set_rng_state(const RngState& state);
 
 namespace detail {
 
+/// The Philox stream of this process's dropout masks. Ranks draw all else alike, such as weights and the data's order.
+std::uint64_t dropout_stream();
+void set_dropout_stream(std::uint64_t stream);
+
 /// Puts the generator back as it found it.
 class RngGuard {
  public:

@@ -2,31 +2,17 @@
 #include <dlfcn.h>
 
 #include <atomic>
-#include <filesystem>
 #include <map>
 #include <mutex>
 
 #include "halfstep/core/check.h"
 #include "halfstep/core/storage.h"
 #include "halfstep/kernels/cpu/cpu_backend.h"
+#include "halfstep/kernels/module.h"
 #include "halfstep/kernels/plugin.h"
 
 namespace halfstep {
 namespace {
-
-/// Beside the library, in the lib folder beside a program's bin, or where it was built.
-std::filesystem::path find_module() {
-  std::error_code ignored;
-  Dl_info self{};
-  dladdr(reinterpret_cast<void*>(&find_module), &self);
-  const auto library = std::filesystem::path(self.dli_fname != nullptr ? self.dli_fname : "").parent_path();
-  const auto program = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
-  for (const auto& folder : {library, program / "../lib", std::filesystem::path(HALFSTEP_MODULE_FOLDER)}) {
-    const auto path = folder / "libhalfstep_cuda.so";
-    if (folder.is_absolute() && std::filesystem::exists(path, ignored)) return path;
-  }
-  fail("this build has no CUDA back end. Install the CUDA Toolkit and cuDNN 9, then build again (./run build)");
-}
 
 std::atomic<bool> is_deterministic = false;
 
@@ -35,7 +21,10 @@ struct Gpus {
     try {
       // Asking for the driver first spares other machines the time and memory that loading cuBLAS takes.
       require(kernels::has_gpu_driver(), "no NVIDIA driver is installed (libcuda.so.1 is missing)");
-      void* module = dlopen(find_module().c_str(), RTLD_NOW);
+      const auto path = kernels::find_module("libhalfstep_cuda.so");
+      require(path.has_value(),
+              "this build has no CUDA back end. Install the CUDA Toolkit and cuDNN 9, then build again (./run build)");
+      void* module = dlopen(path->c_str(), RTLD_NOW);
       if (module == nullptr) fail("a CUDA library is missing ({}). Add its folder to LD_LIBRARY_PATH", dlerror());
       plugin = static_cast<const kernels::Plugin*>(dlsym(module, kernels::plugin_symbol));
       require(plugin != nullptr, "libhalfstep_cuda.so is from another version of halfstep. Build again");
@@ -77,6 +66,11 @@ kernels::Backend& kernels::backend(Device device) {
 
 bool kernels::has_gpu_driver() { return dlopen("libcuda.so.1", RTLD_LAZY) != nullptr; }
 std::string kernels::why_no_gpu() { return gpus().why_none; }
+std::string kernels::gpu_identity(Device gpu) { return gpus().plugin->identify(gpu.index()); }
+
+kernels::Collectives* kernels::connect(Network& network, Device gpu) {
+  return gpus().plugin->connect(backend(gpu), network);
+}
 
 detail::Driver& detail::driver(Device device) { return kernels::backend(device); }
 

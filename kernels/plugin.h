@@ -1,5 +1,4 @@
-// The CUDA back end is a module that is loaded only on a machine with a driver. One program therefore serves every
-// machine, and starts where NVIDIA's libraries are missing.
+// What the CUDA module offers. It is loaded only on a machine with a driver.
 #pragma once
 
 #include <cstddef>
@@ -7,6 +6,7 @@
 #include <memory>
 
 #include "halfstep/kernels/backend.h"
+#include "halfstep/kernels/network.h"
 
 namespace halfstep::kernels {
 
@@ -21,6 +21,8 @@ struct Plugin {
   /// At least 1; otherwise it throws the reason.
   int (*count_devices)();
   Backend* (*create)(int index, Host host);
+  std::string (*identify)(int index);
+  Collectives* (*connect)(Backend& backend, Network& network);
 };
 
 /// The name of the module's one exported symbol, a `Plugin`.

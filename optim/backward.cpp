@@ -69,12 +69,18 @@ void backward(const Tensor& loss, const std::vector<std::reference_wrapper<Optim
   Pass pass("backward", {loss}, targets.list());
   Scaler& scaler = first.scaler.impl();
   const bool scaled = scaler.enabled() && (first.always_scales || pass.holds_fp16());
-  std::vector<Tensor> gradients = scaler.run(pass, {.weight = options.weight,
-                                                    .scaled = scaled,
-                                                    .create_graph = !probing.empty(),
-                                                    .retain_graph = options.retain_graph || !probing.empty(),
-                                                    .limit = lowest_probe_scale,
-                                                    .limit_factor = Curvature::widest_scale_ratio});
+  ScaledRun run{.weight = options.weight,
+                .scaled = scaled,
+                .create_graph = !probing.empty(),
+                .retain_graph = options.retain_graph || !probing.empty(),
+                .limit = lowest_probe_scale,
+                .limit_factor = Curvature::widest_scale_ratio};
+  // Only one optimizer's gradients leave while the pass runs, so that all ranks send theirs in the same order.
+  if (first.averager && options.last) {
+    first.averager->begin();
+    run.on_complete = std::bind_front(&Averager::offer, first.averager.get());
+  }
+  std::vector<Tensor> gradients = scaler.run(pass, std::move(run));
 
   std::unordered_map<const Optimizer*, std::vector<Tensor>> estimates;
   for (const Optimizer* optimizer : probing) {
@@ -92,6 +98,9 @@ void backward(const Tensor& loss, const std::vector<std::reference_wrapper<Optim
     if (core.curvature) Curvature::accumulate(core.slots, targets.share_of(core, complete), estimates[&optimizer]);
   }
   deliver(pass, complete);
+  for (const Optimizer& optimizer : optimizers) {
+    if (optimizer.core().averager && options.last) optimizer.core().averager->average(&optimizer.core() == &first);
+  }
 }
 
 }  // namespace halfstep::optim

@@ -76,6 +76,10 @@ std::string likely_cause(const kernels::StepState& step) {
       step.scale);
 }
 
+Tensor mean_over(const World& world, const Tensor& scalar) {
+  return world.size() == 1 ? scalar : tensor({world.sum(scalar.item()) / world.size()}, {}, {.dtype = float64});
+}
+
 std::vector<Update> collect_updates(OptimizerCore& core, double lr) {
   std::vector<Update> updates;
   for (Slot& slot : core.slots) {
@@ -140,6 +144,13 @@ void Optimizer::add_group(const std::vector<Tensor>& parameters, const GroupOpti
   }
   ++core_->generation;
   for (const Tensor& parameter : parameters) core_->slots.push_back({parameter, options.lr_factor, weight_decay});
+  distribute(core_->world());
+}
+
+void Optimizer::distribute(const World& world) {
+  if (world.size() == 1) return;
+  core_->averager = std::make_unique<Averager>(world, *core_);
+  ++core_->generation;
 }
 
 void Optimizer::backward(const Tensor& loss, const BackwardOptions& options) {
@@ -154,6 +165,7 @@ StepResult Optimizer::step() {
 void Optimizer::issue_update(const Tensor& loss) {
   const ContextGuard plain({.recording = false});
   OptimizerCore& core = *core_;
+  if (core.averager && !core.averager->is_averaged()) core.averager->average(/*were_offered=*/false);
   const double rate = lr();
   const std::vector<Update> updates = collect_updates(core, rate);
   const Device device = updates[0].parameter.device();
@@ -178,7 +190,7 @@ void Optimizer::issue_update(const Tensor& loss) {
   }
   zero_grad();
   Scaler& scaler = core.pass_scaler.impl();
-  const Tensor here = loss.defined() ? to(loss, device) : loss;
+  const Tensor here = loss.defined() ? to(mean_over(core.world(), loss), device) : loss;
   backend.decide(kernels::CountStep{state, here.defined() ? rows_of(here) : kernels::Rows(),
                                     scaler.enabled() ? scaler.state_on(device) : nullptr,
                                     core.curvature ? core.curvature->scaler().impl().state_on(device) : nullptr});
@@ -198,6 +210,7 @@ StepResult Optimizer::read_verdict() {
 }
 
 void Optimizer::zero_grad() {
+  if (core_->averager) core_->averager->end_step();
   if (std::ranges::none_of(core_->slots, [](const Slot& slot) { return slot.parameter.grad().defined(); })) return;
   for (Slot& slot : core_->slots) {
     slot.parameter.zero_grad();

@@ -9,6 +9,7 @@
 
 #include "halfstep/amp/mixed_precision.h"
 #include "halfstep/optim/schedules.h"
+#include "halfstep/optim/world.h"
 
 namespace halfstep {
 
@@ -25,7 +26,7 @@ struct BackwardOptions {
   /// Multiplies the loss. For the mean over n micro-batches, give each 1 / n.
   double weight = 1;
   bool retain_graph = false;
-  /// False says that more micro-batches follow before the step. A single process has no use for it.
+  /// False says that more micro-batches follow before the step, so ranks need not average yet.
   bool last = true;
 };
 
@@ -101,12 +102,17 @@ class Optimizer {
   /// the gradients are not even at scale 1, `amp` mends the overflow and the step is taken again. It waits for the
   /// device. If it throws `NotFinite`, the weights and running statistics are as they were.
   StepResult step(const amp::MixedPrecision& amp, const std::function<Tensor()>& loss_of);
-  /// The same for micro-batches, where `loss_of(i)` has `weights[i]`.
+  /// The same for micro-batches, where `loss_of(i)` has `weights[i]`. One rank of several may have none.
   StepResult step(const amp::MixedPrecision& amp, const std::vector<double>& weights,
                   const std::function<Tensor(std::size_t)>& loss_of);
 
   /// Drops gradients without a step.
   void zero_grad();
+
+  /// Gives every rank rank 0's parameters. From then on, gradients and curvatures become their means over the ranks
+  /// during each `.last` backward pass, or else in `step`, and the ranks skip, scale and promote alike. All must take
+  /// every step; one with no example calls only `step`. It does nothing in a world of one.
+  void distribute(const World& world);
 
   void add_group(const std::vector<Tensor>& parameters, const GroupOptions& options = {});
   void set_lr(double lr);

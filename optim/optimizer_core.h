@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "halfstep/amp/scaler.h"
+#include "halfstep/optim/averager.h"
 #include "halfstep/optim/curvature.h"
 #include "halfstep/optim/optimizer.h"
 
@@ -45,6 +46,8 @@ struct OptimizerCore {
   OptimizerCore& operator=(const OptimizerCore&) = delete;
   ~OptimizerCore() { scaler.impl().detach(); }
 
+  optim::World world() const { return averager ? averager->world() : optim::World(); }
+
   /// After an update's kernels: tells the tape and the cache of copies that the parameter has new values.
   static void note_written(const Slot& slot);
 
@@ -67,6 +70,8 @@ struct OptimizerCore {
   bool is_fused = false;
   /// Only AdaHessian has one.
   std::unique_ptr<Curvature> curvature;
+  /// Only with several ranks.
+  std::unique_ptr<Averager> averager;
 };
 
 }  // namespace halfstep::detail

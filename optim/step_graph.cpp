@@ -92,6 +92,10 @@ class StepGraph::Impl {
   // A shape's first step is eager. It makes the optimizer's state and the libraries' plans, which a graph cannot.
   Captured* graph_for(const std::vector<Tensor>& batch) {
     if (device().is_cpu() || !options_.capture) return nullptr;
+    if (core().averager) {
+      tell("the ranks agree on the host in each step");
+      return nullptr;
+    }
     if (known_ != circumstances()) drop_graphs();
     const Numbers key = key_of(batch);
     if (!graphs_.contains(key)) {

@@ -2,6 +2,7 @@
 
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/core/check.h"
+#include "halfstep/optim/peers.h"
 
 namespace halfstep {
 namespace detail {
@@ -13,7 +14,7 @@ Stepper::Stepper(optim::Optimizer& optimizer, const amp::MixedPrecision& amp) : 
 void Stepper::issue(const StepWork& work) {
   amp_.impl().note_weights();
   Postponed side_effects;
-  Tensor total;
+  Tensor total = work.weights.empty() ? tensor({0}, {}) : Tensor();
   for (std::size_t i = 0; i < work.weights.size(); ++i) {
     const amp::Autocast autocast = amp_.autocast();
     const Tensor loss = work.result_of(i);
@@ -29,7 +30,7 @@ void Stepper::issue(const StepWork& work) {
 optim::StepResult Stepper::settle(const optim::StepResult& result, const StepWork& work) {
   Mender& mender = amp_.impl();
   const kernels::StepState verdict = optimizer_.core().latest->get();
-  if (verdict.unexplained == 0 || !mender.mend(work)) {
+  if (verdict.unexplained == 0 || !mend_together(optimizer_.core().world(), mender, work)) {
     mender.note_loss(verdict.loss);
     if (result.applied()) mender.good_scale = verdict.scale;
     return result;
@@ -54,7 +55,7 @@ optim::StepResult optim::Optimizer::step(const amp::MixedPrecision& amp, const s
 
 optim::StepResult optim::Optimizer::step(const amp::MixedPrecision& amp, const std::vector<double>& weights,
                                          const std::function<Tensor(std::size_t)>& loss_of) {
-  require(!weights.empty(), "step: needs the weight of at least one micro-batch");
+  require(!weights.empty() || core_->averager, "step: needs the weight of at least one micro-batch");
   const detail::StepWork work{rng_state(), weights, loss_of};
   detail::Stepper stepper(*this, amp);
   stepper.issue(work);

@@ -1,15 +1,25 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/tests/(peer|embedding)/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/tests/(peer|embedding|nccl)/[^/]*$")
 add_executable(halfstep_tests ${sources})
 halfstep_configure(halfstep_tests)
-target_compile_definitions(halfstep_tests PRIVATE HALFSTEP_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}")
+target_compile_definitions(halfstep_tests PRIVATE HALFSTEP_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}"
+  HALFSTEP_LAUNCHER="$<IF:$<BOOL:${halfstep_has_mpi}>,${MPIEXEC_EXECUTABLE},mpirun>")
 # The work is done in the library, and optimising the tests would only make them slow to build.
 target_compile_options(halfstep_tests PRIVATE -O0)
 target_link_libraries(halfstep_tests PRIVATE
-  halfstep_data Catch2::Catch2 fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB PNG::PNG JPEG::JPEG)
+  halfstep_data Catch2::Catch2 fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB PNG::PNG JPEG::JPEG ${CMAKE_DL_LIBS})
 set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 add_dependencies(halfstep_tests halfstep_program)
 add_test(NAME halfstep COMMAND halfstep_tests)
+
+if(halfstep_has_cuda AND halfstep_has_mpi AND EXISTS ${CUDAToolkit_LIBRARY_DIR}/libnccl.so.2)
+  add_library(halfstep_nccl_stand_in SHARED nccl/stand_in.cpp)
+  halfstep_configure(halfstep_nccl_stand_in)
+  set_target_properties(halfstep_nccl_stand_in PROPERTIES
+    OUTPUT_NAME nccl SOVERSION 2 LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/stand-in)
+  target_link_libraries(halfstep_nccl_stand_in PRIVATE CUDA::cudart MPI::MPI_CXX)
+  add_dependencies(halfstep_tests halfstep_nccl_stand_in)
+endif()
 
 # Built only so that they keep compiling. docs/testing.md says how they are run.
 add_library(halfstep_other_programs OBJECT peer/dump.cpp peer/pixels.cpp peer/t5_tokens.cpp peer/tiny_op.cpp embedding/main.cpp)

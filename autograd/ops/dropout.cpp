@@ -6,6 +6,7 @@
 #include "halfstep/autograd/ops/copies.h"
 #include "halfstep/autograd/ops/dropout_mask.h"
 #include "halfstep/autograd/ops/elementwise.h"
+#include "halfstep/core/random.h"
 
 namespace halfstep {
 
@@ -32,8 +33,9 @@ Tensor run_dropout(const Call& call, DType dtype, const DropoutMask& mask, bool 
 DropoutMask detail::draw_mask(const char* op, double p, std::int64_t count) {
   require(p >= 0 && p <= 1, "{}: the probability of dropout must be from 0 to 1, got {}", op, p);
   if (p == 0) return {};
-  return {draw_blocks(kernels::ceil_div(count, DropoutMask::per_block)),
-          static_cast<std::uint32_t>(std::lround(p * 0x1p16)), p < 1 ? 1 / (1 - p) : 0};
+  Philox philox = draw_blocks(kernels::ceil_div(count, DropoutMask::per_block));
+  philox.stream = dropout_stream();
+  return {philox, static_cast<std::uint32_t>(std::lround(p * 0x1p16)), p < 1 ? 1 / (1 - p) : 0};
 }
 
 // It is linear, and its own derivative.

@@ -5,6 +5,7 @@
 #include <exception>
 
 #include "halfstep/core/check.h"
+#include "halfstep/kernels/network.h"
 
 #ifdef _OPENMP
 #include <omp.h>
@@ -29,6 +30,11 @@ int num_threads() {
 #else
   return 1;
 #endif
+}
+
+void kernels::share_cores(int processes) {
+  if (chosen_threads > 0 || std::getenv("OMP_NUM_THREADS") != nullptr) return;
+  chosen_threads = std::max(num_threads() / processes, 1);
 }
 
 namespace kernels::cpu {

@@ -24,6 +24,6 @@ set_target_properties(halfstep_cuda PROPERTIES
 target_include_directories(halfstep_cuda SYSTEM PRIVATE ${HALFSTEP_CUDNN_INCLUDE})
 target_compile_options(halfstep_cuda PRIVATE
   $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr -lineinfo $<$<BOOL:${HALFSTEP_WERROR}>:-Werror=all-warnings>>)
-target_link_libraries(halfstep_cuda PRIVATE CUDA::cudart CUDA::cublasLt ${HALFSTEP_CUDNN_LIBRARY} fmt::fmt)
+target_link_libraries(halfstep_cuda PRIVATE CUDA::cudart CUDA::cublasLt ${HALFSTEP_CUDNN_LIBRARY} fmt::fmt ${CMAKE_DL_LIBS})
 # The library loads it, so whoever builds one needs the other.
 add_dependencies(halfstep halfstep_cuda)

@@ -26,9 +26,20 @@ int count_devices() {
 
 Backend* create(int index, Host host) { return new CudaBackend(index, std::move(host)); }
 
+std::string identify(int index) {
+  cudaDeviceProp properties{};
+  check(cudaGetDeviceProperties(&properties, index), "to describe the GPU");
+  return {properties.uuid.bytes, sizeof properties.uuid.bytes};
+}
+
+Collectives* connect_backend(Backend& backend, Network& network) {
+  return static_cast<CudaBackend&>(backend).connect(network);
+}
+
 }  // namespace
 
-extern "C" [[gnu::visibility("default")]] const Plugin halfstep_cuda_plugin = {count_devices, create};
+extern "C" [[gnu::visibility("default")]] const Plugin halfstep_cuda_plugin = {count_devices, create, identify,
+                                                                               connect_backend};
 
 CudaBackend::CudaBackend(int index, Host host) : index_(index), host_(std::move(host)) {
   const OnDevice current(index_);

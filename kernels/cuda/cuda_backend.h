@@ -54,6 +54,8 @@ class CudaBackend final : public Backend {
   void convert(std::span<const Conversion> tensors, const double* factor, double* overflowed) override;
   void update(const UpdateRule& rule, std::span<const Parameter> parameters, const StepState* step) override;
 
+  Collectives* connect(Network& network) const;
+
   int index() const { return index_; }
   cudaStream_t stream() const { return stream_; }
   /// Blocks of 256 threads that fill the card.

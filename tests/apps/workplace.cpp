@@ -25,6 +25,8 @@ std::vector<char*> pointers_to(std::vector<std::string>& words) {
 
 }  // namespace
 
+fs::path launcher() { return HALFSTEP_LAUNCHER; }
+
 Json Finished::json() const {
   INFO(errors);
   REQUIRE(status == 0);
@@ -61,9 +63,18 @@ void Workplace::add_t5(const std::function<void(hs::StateDict&)>& change) const 
 }
 
 pid_t Workplace::start(const std::string& line, const std::string& input) const {
-  std::vector<std::string> words = {fs::read_symlink("/proc/self/exe").parent_path() / program};
+  const std::string file = fs::read_symlink("/proc/self/exe").parent_path() / program;
+  std::vector<std::string> words = {file};
+  if (ranks > 1) {
+    const std::string count = line.find(" : ") == std::string::npos ? std::to_string(ranks) : "1";
+    words = {launcher(), "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "--timeout", "300", "-n", count,
+             file};
+  }
   std::istringstream stream(line);
-  for (std::string word; stream >> std::quoted(word, '\'');) words.push_back(word);
+  for (std::string word; stream >> std::quoted(word, '\'');) {
+    words.push_back(word);
+    if (word == ":") words.insert(words.end(), {"-n", "1", file});
+  }
   std::vector<std::string> settings;
   for (const auto& [name, value] : variables) settings.push_back(name + '=' + value);
   for (char** setting = environ; *setting != nullptr; ++setting) {

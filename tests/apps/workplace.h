@@ -16,6 +16,9 @@ namespace fs = std::filesystem;
 using Json = nlohmann::json;
 using hs::detail::read_file;
 
+/// mpirun. It does not exist if the build has no MPI.
+fs::path launcher();
+
 struct Finished {
   /// It must have succeeded.
   Json json() const;
@@ -47,6 +50,8 @@ struct Workplace {
   TemporaryFolder folder;
   /// Beside the tests.
   std::string program = "halfstep";
+  /// With several, the launcher starts it. A line may then give each its own arguments, with " : " between them.
+  int ranks = 1;
   std::map<std::string, std::string> variables = {{"HF_HOME", folder / "hf"}, {"HF_HUB_OFFLINE", "1"}};
   /// Of a file that the program writes, in bytes.
   rlim_t largest_file = RLIM_INFINITY;

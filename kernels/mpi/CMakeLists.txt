@@ -1,0 +1,5 @@
+add_library(halfstep_mpi MODULE mpi_network.cpp)
+halfstep_configure(halfstep_mpi)
+set_target_properties(halfstep_mpi PROPERTIES CXX_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${module_folder})
+target_link_libraries(halfstep_mpi PRIVATE MPI::MPI_CXX)
+add_dependencies(halfstep halfstep_mpi)

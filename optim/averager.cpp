@@ -1,0 +1,162 @@
+#include "halfstep/optim/averager.h"
+
+#include <algorithm>
+#include <array>
+
+#include "halfstep/core/check.h"
+#include "halfstep/optim/optimizer_core.h"
+#include "halfstep/optim/peers.h"
+
+namespace halfstep::detail {
+namespace {
+
+Node& leaf_of(const Slot& slot) { return *slot.parameter.impl().edge.node; }
+
+/// The latest parameters first, since a backward pass tends to finish them in that order.
+std::vector<Slot*> trained_slots(OptimizerCore& core) {
+  std::vector<Slot*> slots;
+  for (Slot& slot : core.slots) {
+    if (slot.parameter.requires_grad()) slots.push_back(&slot);
+  }
+  std::ranges::sort(slots, std::greater(), [](const Slot* slot) { return leaf_of(*slot).order; });
+  return slots;
+}
+
+Json scaler_note(const amp::GradScaler& scaler) {
+  const kernels::ScalerState s = scaler.impl().read();
+  return {{"least", {s.scale, s.last_scale, s.clean_steps}},
+          {"most", {s.scaled_passes, s.backed_off, s.trouble, s.step_trouble}}};
+}
+
+/// As if one process had made all the ranks' passes: the lowest scale, and the worst trouble.
+void merge_scaler(const amp::GradScaler& scaler, const std::vector<Json>& notes, const char* key) {
+  std::array<double, 3> least = notes[0][key]["least"];
+  std::array<double, 4> most = notes[0][key]["most"];
+  for (const Json& note : notes) {
+    for (std::size_t i = 0; i < least.size(); ++i) least[i] = std::min<double>(least[i], note[key]["least"][i]);
+    for (std::size_t i = 0; i < most.size(); ++i) most[i] = std::max<double>(most[i], note[key]["most"][i]);
+  }
+  scaler.impl().write({.scale = least[0],
+                       .clean_steps = least[2],
+                       .scaled_passes = most[0],
+                       .backed_off = most[1],
+                       .trouble = most[2],
+                       .step_trouble = most[3],
+                       .last_scale = least[1]});
+}
+
+}  // namespace
+
+Averager::Averager(const optim::World& world, OptimizerCore& core) : world_(world), core_(core) {
+  std::vector<std::ptrdiff_t> order;
+  for (const Slot* slot : trained_slots(core)) order.push_back(slot - core.slots.data());
+  require_alike(world, {{"the optimizer", core.options.name},
+                        {"its lr", core.options.lr},
+                        {"its weight_decay", core.options.weight_decay},
+                        {"its max_grad_norm", core.options.max_grad_norm},
+                        {"its steps so far", core.latest->get().steps},
+                        {"the trainable parameters, from the last that was made", order}});
+  std::vector<Tensor> parameters;
+  for (const Slot& slot : core.slots) parameters.push_back(slot.parameter);
+  world.broadcast(parameters);
+  // With the same probes everywhere, the mean of z * Hz is the estimate for the whole batch.
+  if (core.curvature) core.curvature->set_seed(gather_json(world, core.curvature->seed())[0]);
+}
+
+void Averager::begin() {
+  require(!gradients_, "{}: a backward pass failed while the ranks were averaging, so they cannot go on together",
+          core_.options.name);
+  trained_ = trained_slots(core_);
+  require(!trained_.empty(), "{}: all of its {} parameters are frozen", core_.options.name, core_.slots.size());
+  index_.clear();
+  std::vector<Tensor> parameters;
+  for (const Slot* slot : trained_) {
+    index_[&leaf_of(*slot)] = parameters.size();
+    parameters.push_back(slot->parameter);
+  }
+  gradients_.emplace(world_, parameters);
+}
+
+void Averager::offer(const Node& leaf, const Tensor& gradient, const Tensor& inverse) {
+  const auto found = index_.find(&leaf);
+  if (found == index_.end()) return;
+  if (const Tensor& place = gradients_->place(found->second); gradient.defined()) {
+    const Tensor factor = to(inverse, place.device());
+    map_into(place, kernels::formula::Mul(), place.dtype(),
+             std::array{view_of(gradient), view_of(factor, place.shape())});
+  }
+  add_accumulated(found->second);
+}
+
+void Averager::add_accumulated(std::size_t index) {
+  const Tensor& so_far = leaf_of(*trained_[index]).grad;
+  if (so_far.defined()) add_into(gradients_->place(index), so_far);
+  gradients_->mark_filled(index);
+}
+
+void Averager::average(bool were_offered) {
+  if (!were_offered) {
+    begin();
+    for (std::size_t i = 0; i < trained_.size(); ++i) add_accumulated(i);
+  }
+  const Agreement agreement = agree();
+  gradients_->finish();
+  if (core_.curvature) average_curvatures(agreement.has_curvature);
+  for (std::size_t i = 0; i < trained_.size(); ++i) {
+    Node& leaf = leaf_of(*trained_[i]);
+    if (!leaf.grad.defined()) trained_[i]->own_passes = leaf.passes;
+    if (agreement.has_gradient[i]) leaf.grad = gradients_->place(i);
+  }
+  gradients_.reset();
+  averaged_passes_ = count_passes();
+}
+
+// The generators move on together too, so that the ranks shuffle alike, and one checkpoint serves them all.
+Averager::Agreement Averager::agree() {
+  Json own = {{"offset", rng_state().offset}, {"gradients", Json::array()}, {"curvatures", Json::array()}};
+  for (std::size_t i = 0; i < trained_.size(); ++i) {
+    if (!leaf_of(*trained_[i]).grad.defined()) continue;
+    own["gradients"].push_back(i);
+    if (trained_[i]->curvature.defined()) own["curvatures"].push_back(i);
+  }
+  own["scaler"] = scaler_note(core_.pass_scaler);
+  if (core_.curvature) own["probe_scaler"] = scaler_note(core_.curvature->scaler());
+
+  std::vector<Json> notes = gather_json(world_, own);
+  Agreement agreement{std::vector<bool>(trained_.size()), std::vector<bool>(trained_.size())};
+  for (const Json& note : notes) {
+    set_rng_state({rng_state().seed, std::max<std::uint64_t>(rng_state().offset, note["offset"])});
+    for (const std::size_t i : note["gradients"]) agreement.has_gradient[i] = true;
+    for (const std::size_t i : note["curvatures"]) agreement.has_curvature[i] = true;
+  }
+  std::erase_if(notes, [](const Json& note) { return note["gradients"].empty(); });
+  if (notes.empty()) return agreement;
+  merge_scaler(core_.pass_scaler, notes, "scaler");
+  if (core_.curvature) merge_scaler(core_.curvature->scaler(), notes, "probe_scaler");
+  return agreement;
+}
+
+void Averager::average_curvatures(const std::vector<bool>& present) {
+  std::vector<Slot*> slots;
+  std::vector<Tensor> parameters;
+  for (std::size_t i = 0; i < trained_.size(); ++i) {
+    if (!leaf_of(*trained_[i]).grad.defined()) trained_[i]->curvature = {};
+    if (present[i]) parameters.push_back(slots.emplace_back(trained_[i])->parameter);
+  }
+  if (slots.empty()) return;
+  Buckets means(world_, parameters);
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    if (slots[i]->curvature.defined()) copy_into(means.place(i), slots[i]->curvature);
+    slots[i]->curvature = means.place(i);
+    means.mark_filled(i);
+  }
+  means.finish();
+}
+
+std::int64_t Averager::count_passes() const {
+  std::int64_t passes = 0;
+  for (const Slot& slot : core_.slots) passes += slot.parameter.requires_grad() ? leaf_of(slot).passes : 0;
+  return passes;
+}
+
+}  // namespace halfstep::detail
