@@ -1,6 +1,5 @@
 #include "halfstep/optim/peers.h"
 
-#include <fmt/ranges.h>
 #include <sched.h>
 
 #include <algorithm>
@@ -56,16 +55,16 @@ std::vector<Json> gather_json(const optim::World& world, const Json& value) {
 }
 
 void require_alike(const optim::World& world, const Json& settings) {
-  constexpr std::size_t most_lines = 10;
+  constexpr std::ptrdiff_t most_lines = 10;
   const std::vector<Json> all = gather_json(world, settings);
-  std::vector<std::string> lines;
+  std::string lines;
   for (const auto& [key, first] : all[0].items()) {
     const auto other = std::ranges::find_if(all, [&](const Json& own) { return own.value(key, Json()) != first; });
-    if (other == all.end() || lines.size() == most_lines) continue;
-    lines.push_back(fmt::format("{}: {} on rank 0, but {} on rank {}", key, value_text(first),
-                                value_text(other->value(key, Json())), other - all.begin()));
+    if (other == all.end() || std::ranges::count(lines, '\n') >= most_lines) continue;
+    lines += fmt::format("\n  {}: {} on rank 0, but {} on rank {}", key, value_text(first),
+                         value_text(other->value(key, Json())), other - all.begin());
   }
-  if (!lines.empty()) fail("the ranks must be alike, and these differ:\n  {}", fmt::join(lines, "\n  "));
+  require(lines.empty(), "the ranks must be alike, and these differ:{}", lines);
 }
 
 void share_promotions(const optim::World& world, Mender& mender) {

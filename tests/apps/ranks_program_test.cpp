@@ -6,7 +6,7 @@
 namespace test {
 namespace {
 
-const std::string t5_on_ranks = "t5 train --device cpu --weights t5 --data pairs.tsv --valid pairs.tsv --json ";
+constexpr const char* t5_on_ranks = "t5 train --device cpu --weights t5 --data pairs.tsv --valid pairs.tsv --json ";
 
 std::vector<Tensor> moved_from_start(const Workplace& place, const std::string& out) {
   const hs::StateDict start = hs::load(place.folder / "t5/model.safetensors");
@@ -37,8 +37,8 @@ TEST_CASE("two and three ranks give one rank's T5", "[ranks]") {
   place.add_t5();
   const std::string optimizer = GENERATE("sgd", "adamw", "adahessian");
   for (const int ranks : {2, 3}) {
-    const std::string command = t5_on_ranks + "--precision fp32 --dropout 0 --steps 4 --optimizer " + optimizer +
-                                (ranks == 2 ? " --batch 9" : " --batch 4 --accumulate 2") + " --out ";
+    const std::string command = std::string(t5_on_ranks) + "--precision fp32 --dropout 0 --steps 4 --optimizer " +
+                                optimizer + (ranks == 2 ? " --batch 9" : " --batch 4 --accumulate 2") + " --out ";
     INFO(command);
     const std::string alone = "alone" + std::to_string(ranks);
     const std::string shared = "shared" + std::to_string(ranks);
@@ -79,7 +79,8 @@ TEST_CASE("a signal to one rank ends the job, which then resumes", "[ranks]") {
   Workplace place;
   place.add_t5();
   place.ranks = 2;
-  const std::string command = t5_on_ranks + "--batch 3 --steps 300 --eval-every 300 --save-every 20 --resume --out ";
+  const std::string command =
+      std::string(t5_on_ranks) + "--batch 3 --steps 300 --eval-every 300 --save-every 20 --resume --out ";
   place.run(command + "whole").json();
   for (const int signal : {SIGKILL, SIGTERM}) {
     const pid_t job = place.start(command + "parts");
