@@ -20,3 +20,4 @@ dependencies:
   - libsentencepiece
   - libcurl
   - openmpi
+  - dlpack

@@ -12,15 +12,11 @@ namespace {
 using detail::Op;
 
 Op op_named(const char* caller, const std::string& name) {
-  const auto* found = std::ranges::find(detail::op_names, name);
-  if (found == detail::op_names.end()) {
-    fail("{}: no op is called '{}'. {}", caller, name,
-         detail::nearest_names(name, {detail::op_names.begin(), detail::op_names.end()}));
-  }
-  const auto op = static_cast<Op>(found - detail::op_names.begin());
-  require(!detail::only_moves(op), "{}: {} only moves values, and keeps their dtype. Name the op that computes them.",
+  const std::optional<Op> op = detail::find_op(name);
+  if (!op) fail("{}: no op is called '{}'. {}", caller, name, detail::nearest_names(name, detail::op_names()));
+  require(!detail::only_moves(*op), "{}: {} only moves values, and keeps their dtype. Name the op that computes them.",
           caller, name);
-  return op;
+  return *op;
 }
 
 }  // namespace
@@ -76,6 +72,7 @@ Rule Policy::rule_for(Op op, const std::string& module) const {
   if (keeps_fp32(op, module)) return Rule::fp32;
   if (const auto found = rules_.find(op); found != rules_.end()) return found->second;
   const Rule rule = detail::rule_of(op);
+  if (!detail::is_built_in(op)) return rule;  // Its kernel may take nothing else.
   return rule == Rule::fp32 && level_ >= (detail::is_loss(op) ? 3 : 2) ? Rule::low : rule;
 }
 

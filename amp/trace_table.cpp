@@ -78,8 +78,9 @@ struct Fold {
 };
 
 bool is_worth_a_row(const TracedOp& op) {
-  const auto known = static_cast<detail::Op>(std::ranges::find(detail::op_names, op.op) - detail::op_names.begin());
-  return op.kept_bytes > 0 || (is_floating(op.output) && (!detail::only_moves(known) || !op.kept.empty()));
+  const std::optional<detail::Op> known = detail::find_op(op.op);
+  const bool only_moves = known && detail::only_moves(*known);
+  return op.kept_bytes > 0 || (is_floating(op.output) && (!only_moves || !op.kept.empty()));
 }
 
 }  // namespace

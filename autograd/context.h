@@ -28,7 +28,7 @@ class NoGrad {
 
 namespace detail {
 
-enum class Op : std::uint8_t;
+enum class Op : std::uint16_t;
 struct Keeper;
 struct ModuleTree;
 

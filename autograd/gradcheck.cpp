@@ -42,6 +42,29 @@ Tensor probe(const Function& function, const std::vector<Tensor>& inputs, int de
   return value;
 }
 
+// A loss scale multiplies the cotangent, and is divided out again. That is only right if the derivative is linear.
+void check_linearity(const Function& function, const std::vector<Tensor>& inputs, const GradcheckOptions& options) {
+  constexpr double scale = -65536;
+  manual_seed(1);
+  const Tensor y = function(inputs);
+  const auto back = [&](const Tensor& cotangent) {
+    return grad(y, tracked(inputs), {.grad_outputs = {cotangent}, .retain_graph = true, .allow_unused = true});
+  };
+  const Tensor u = noise_like(y);
+  const Tensor v = noise_like(y);
+  const std::vector<Tensor> of_u = back(u);
+  const std::vector<Tensor> of_v = back(v);
+  const std::vector<Tensor> of_both = back(scale * (u + v));
+  for (std::size_t i = 0; i < of_both.size(); ++i) {
+    const Tensor expected = of_u[i] + of_v[i];
+    const double error = norm(of_both[i] / scale - expected).item();
+    require(!(error > options.atol + options.rtol * norm(expected).item()),
+            "gradcheck: the derivative for an input of shape {} is not linear in its cotangent, so a loss scale would "
+            "change it. Clip or normalise gradients after the backward pass, and not inside it.",
+            expected.shape());
+  }
+}
+
 void check_order(const Function& function, const std::vector<Tensor>& inputs, int order,
                  const GradcheckOptions& options) {
   const std::vector<Tensor> gradients =
@@ -75,6 +98,7 @@ bool gradcheck(const Function& function, const std::vector<Tensor>& inputs, cons
   }
   const detail::ContextGuard guard({.recording = true});
   const detail::RngGuard rng_guard;
+  check_linearity(function, inputs, options);
   for (int order = 1; order <= options.order; ++order) check_order(function, inputs, order, options);
   return true;
 }

@@ -17,7 +17,8 @@ struct GradcheckOptions {
 
 /// Compares the derivatives of `function` with central differences, along a random direction for each input that
 /// requires a gradient. Those inputs must be FP64. It returns true, or throws with the order, the input and both
-/// values. Every call of `function` gets the same random numbers, and the generator is left as it was.
+/// values. It also throws if the derivative is not linear in its cotangent. Every call of `function` gets the same
+/// random numbers, and the generator is left as it was.
 bool gradcheck(const std::function<Tensor(const std::vector<Tensor>&)>& function, const std::vector<Tensor>& inputs,
                const GradcheckOptions& options = {});
 

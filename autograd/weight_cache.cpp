@@ -43,7 +43,7 @@ Entry& entry_for(const Tensor& weight, DType dtype) {
 }  // namespace
 
 Tensor cached_cast(const Tensor& tensor, DType dtype) {
-  if (tensor.impl().storage->borrowed() || tensor.numel() == 0) return copy_of(tensor, dtype);
+  if (tensor.impl().storage->is_exposed() || tensor.numel() == 0) return copy_of(tensor, dtype);
   Entry& entry = entry_for(tensor, dtype);
   std::shared_ptr<Storage> storage = entry.copy.lock();
   if (!storage) entry.copy = storage = copy_of(tensor, dtype).impl().storage;
@@ -64,7 +64,7 @@ void offer_cast(const Tensor& parameter, const Tensor& copy) {
 }
 
 std::shared_ptr<void>* packed_filter_slot(const Tensor& filter) {
-  if (!context().inference || filter.impl().storage->borrowed()) return nullptr;
+  if (!context().inference || filter.impl().storage->is_exposed()) return nullptr;
   return &entry_for(filter, filter.dtype()).held;  // No cast has the dtype of its source, so this key is free.
 }
 

@@ -23,6 +23,8 @@ class Driver {
   virtual void copy_to_host(void* host, const void* data, std::size_t bytes) = 0;
   virtual void fill_zero(void* data, std::size_t bytes) = 0;
   virtual void wait() = 0;
+  /// Waits too, but leaves any error for later.
+  virtual void drain() noexcept {}
 };
 
 Driver& driver(Device device);

@@ -168,6 +168,9 @@ std::uint64_t detail::Storage::next_serial() {
 
 detail::Storage::~Storage() {
   if (bytes_ > 0) allocator(device_).free(data_, static_cast<std::int64_t>(bytes_));
+  if (!release_) return;
+  driver(device_).drain();
+  release_();
 }
 
 detail::GraphPool::GraphPool(Device device) : device_(device), blocks_(std::make_unique<PoolBlocks>()) {}

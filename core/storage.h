@@ -2,6 +2,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
+#include <utility>
 
 #include "halfstep/core/device.h"
 
@@ -14,7 +16,7 @@ class Storage {
   /// Takes uninitialised memory from the device's caching allocator.
   Storage(Device device, std::size_t bytes);
   /// Borrows memory that the caller keeps alive.
-  Storage(Device device, void* borrowed) : device_(device), data_(borrowed), borrowed_(true) {}
+  Storage(Device device, void* borrowed) : device_(device), data_(borrowed), borrowed_(true), exposed_(true) {}
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
   ~Storage();
@@ -22,7 +24,11 @@ class Storage {
   Device device() const { return device_; }
   void* data() const { return data_; }
   std::size_t bytes() const { return bytes_; }
-  bool borrowed() const { return borrowed_; }
+  /// Whether others have its address, and may write to it with no change of version.
+  bool is_exposed() const { return exposed_; }
+  void expose() { exposed_ = true; }
+  /// For borrowed memory: tells its owner, once the device has done with it.
+  void on_release(std::function<void()> release) { release_ = std::move(release); }
   std::uint64_t version() const { return version_; }
   void mark_written() { ++version_; }
 
@@ -37,6 +43,8 @@ class Storage {
   std::uint64_t version_ = 0;
   std::uint64_t serial_ = next_serial();
   bool borrowed_ = false;
+  bool exposed_ = false;
+  std::function<void()> release_;
 };
 
 }  // namespace halfstep::detail

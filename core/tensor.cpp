@@ -67,7 +67,7 @@ void* Tensor::data() const {
 }
 
 bool Tensor::is_sole_owner() const {
-  return impl_.use_count() == 1 && impl_->storage.use_count() == 1 && !impl_->storage->borrowed();
+  return impl_.use_count() == 1 && impl_->storage.use_count() == 1 && !impl_->storage->is_exposed();
 }
 
 double Tensor::item() const {

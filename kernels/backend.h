@@ -12,6 +12,7 @@
 #include "halfstep/core/driver.h"
 #include "halfstep/kernels/shared/attention.h"
 #include "halfstep/kernels/shared/batch_norm.h"
+#include "halfstep/kernels/shared/choosing.h"
 #include "halfstep/kernels/shared/conversion.h"
 #include "halfstep/kernels/shared/cross_entropy.h"
 #include "halfstep/kernels/shared/formulas.h"
@@ -27,7 +28,7 @@
 namespace halfstep::kernels {
 
 /// Work that is the same code on every device: `items()` independent calls.
-using Job = std::variant<RandomFill, Sequence, Gather, ScatterAdd, Dropout>;
+using Job = std::variant<RandomFill, Sequence, Gather, ScatterAdd, Dropout, TopK, Sample>;
 
 /// Likewise, for each row of a matrix. shared/rows.h says how these are written.
 using RowKernel = std::variant<RmsNorm, CrossEntropy>;
@@ -46,6 +47,8 @@ class Backend : public detail::Driver {
   /// The hardware, then a line for each library.
   virtual std::vector<std::string> describe() const = 0;
   virtual bool is_native(DType dtype) const = 0;
+  /// A GPU's `cudaStream_t`.
+  virtual void* native_stream() const { return nullptr; }
   virtual Reading read_later(const double* data, std::size_t count) = 0;
 
   virtual void copy_within(void* to, const void* from, std::size_t bytes) = 0;

@@ -11,7 +11,8 @@ std::optional<std::filesystem::path> find_module(const char* file_name) {
   dladdr(&in_this_library, &self);
   const auto library = std::filesystem::path(self.dli_fname != nullptr ? self.dli_fname : "").parent_path();
   const auto program = std::filesystem::read_symlink("/proc/self/exe", ignored).parent_path();
-  for (const auto& folder : {library, program / "../lib", std::filesystem::path(HALFSTEP_MODULE_FOLDER)}) {
+  const std::filesystem::path folders[] = {library, program / "../lib", HALFSTEP_BUILT_IN, HALFSTEP_INSTALLED_IN};
+  for (const auto& folder : folders) {
     if (folder.is_absolute() && std::filesystem::exists(folder / file_name, ignored)) return folder / file_name;
   }
   return std::nullopt;

@@ -7,7 +7,7 @@
 
 namespace halfstep::kernels {
 
-/// Beside the library, in the lib folder beside a program's bin, or where it was built.
+/// Beside the library, in the lib folder beside a program's bin, where it was built, or where it was to be installed.
 std::optional<std::filesystem::path> find_module(const char* file_name);
 
 }  // namespace halfstep::kernels

@@ -8,6 +8,7 @@
 #include "halfstep/autograd/ops/factories.h"
 #include "halfstep/autograd/ops/indexing.h"
 #include "halfstep/autograd/ops/matmul.h"
+#include "halfstep/autograd/ops/shapes.h"
 #include "halfstep/core/check.h"
 
 namespace halfstep::nn {
@@ -24,12 +25,13 @@ Tensor initial_matrix(std::int64_t inputs, std::int64_t outputs) {
   return uniform({outputs, inputs}, inputs);
 }
 
-Tensor initial_filter(std::int64_t inputs, std::int64_t outputs, Size2d kernel, std::int64_t groups) {
+Tensor initial_filter(const char* layer, std::int64_t inputs, std::int64_t outputs, Size2d kernel,
+                      std::int64_t groups) {
   require(inputs > 0 && outputs > 0 && kernel.height > 0 && kernel.width > 0,
-          "Conv2d: its sizes must be above 0, got {} and {} channels and a kernel of {} by {}", inputs, outputs,
+          "{}: its sizes must be above 0, got {} and {} channels and a kernel of {} by {}", layer, inputs, outputs,
           kernel.height, kernel.width);
   require(groups > 0 && inputs % groups == 0 && outputs % groups == 0,
-          "Conv2d: {} groups do not divide both {} and {} channels", groups, inputs, outputs);
+          "{}: {} groups do not divide both {} and {} channels", layer, groups, inputs, outputs);
   const Shape shape = {outputs, inputs / groups, kernel.height, kernel.width};
   return detail::channels_last(uniform(shape, shape.numel() / outputs));
 }
@@ -46,7 +48,7 @@ Linear::Linear(const Tensor& weight, const Tensor& bias)
 Tensor Linear::forward(const Tensor& x) const { return linear(x, weight, bias); }
 
 Conv2d::Conv2d(std::int64_t inputs, std::int64_t outputs, Size2d kernel, const Conv2dOptions& options)
-    : weight(add_parameter("weight", initial_filter(inputs, outputs, kernel, options.groups))),
+    : weight(add_parameter("weight", initial_filter("Conv2d", inputs, outputs, kernel, options.groups))),
       bias(options.bias ? add_parameter("bias", uniform({outputs}, weight.numel() / outputs)) : Tensor()),
       options_(options) {}
 
@@ -54,23 +56,69 @@ Tensor Conv2d::forward(const Tensor& x) const {
   return conv2d(x, weight, {bias, options_.stride, options_.padding, options_.dilation, options_.groups});
 }
 
-BatchNorm2d::BatchNorm2d(std::int64_t channels, const BatchNormOptions& options)
-    : weight(add_parameter("weight", ones({channels}))),
-      bias(add_parameter("bias", zeros({channels}))),
-      running_mean(add_buffer("running_mean", zeros({channels}))),
-      running_var(add_buffer("running_var", ones({channels}))),
-      num_batches_tracked(add_buffer("num_batches_tracked", zeros({}, {.dtype = int64}))),
-      options_(options) {
-  stay_wide();
+Conv1d::Conv1d(std::int64_t inputs, std::int64_t outputs, std::int64_t kernel, const Conv1dOptions& options)
+    : weight(
+          add_parameter("weight", squeeze(initial_filter("Conv1d", inputs, outputs, {1, kernel}, options.groups), 2))),
+      bias(options.bias ? add_parameter("bias", uniform({outputs}, weight.numel() / outputs)) : Tensor()),
+      options_(options) {}
+
+Tensor Conv1d::forward(const Tensor& x) const {
+  return conv1d(x, weight, {bias, options_.stride, options_.padding, options_.dilation, options_.groups});
 }
 
-Tensor BatchNorm2d::forward(const Tensor& x, const BatchNormTail& tail) const {
-  require(x.dim() == 4, "BatchNorm2d: needs an input (N, C, H, W), got {}", x.shape());
+// Its filter is that of the convolution that goes the other way.
+ConvTranspose2d::ConvTranspose2d(std::int64_t inputs, std::int64_t outputs, Size2d kernel,
+                                 const ConvTranspose2dOptions& options)
+    : weight(add_parameter("weight", initial_filter("ConvTranspose2d", outputs, inputs, kernel, options.groups))),
+      bias(options.bias ? add_parameter("bias", uniform({outputs}, weight.numel() / inputs)) : Tensor()),
+      options_(options) {}
+
+Tensor ConvTranspose2d::forward(const Tensor& x) const {
+  return conv_transpose2d(
+      x, weight,
+      {bias, options_.stride, options_.padding, options_.output_padding, options_.dilation, options_.groups});
+}
+
+template <int Dimensions>
+BatchNorm<Dimensions>::BatchNorm(std::int64_t channels, const BatchNormOptions& options)
+    : weight(this->add_parameter("weight", ones({channels}))),
+      bias(this->add_parameter("bias", zeros({channels}))),
+      running_mean(this->add_buffer("running_mean", zeros({channels}))),
+      running_var(this->add_buffer("running_var", ones({channels}))),
+      num_batches_tracked(this->add_buffer("num_batches_tracked", zeros({}, {.dtype = int64}))),
+      options_(options) {
+  this->stay_wide();
+}
+
+template <int Dimensions>
+Tensor BatchNorm<Dimensions>::forward(const Tensor& x, const BatchNormTail& tail) const {
+  require(Dimensions == 2 ? x.dim() == 4 : x.dim() == 2 || x.dim() == 3, "BatchNorm{}d: needs an input {}, got {}",
+          Dimensions, Dimensions == 2 ? "(N, C, H, W)" : "(N, C) or (N, C, L)", x.shape());
   return detail::fused_batch_norm(x,
                                   {weight, bias, running_mean, running_var, num_batches_tracked,
-                                   is_training() && !is_frozen(), options_.momentum, options_.eps},
+                                   this->is_training() && !this->is_frozen(), options_.momentum, options_.eps},
                                   tail);
 }
+
+template class BatchNorm<1>;
+template class BatchNorm<2>;
+
+LayerNorm::LayerNorm(std::int64_t width, const LayerNormOptions& options)
+    : weight(add_parameter("weight", ones({width}))),
+      bias(options.bias ? add_parameter("bias", zeros({width})) : Tensor()),
+      eps_(options.eps) {}
+
+Tensor LayerNorm::forward(const Tensor& x) const { return layer_norm(x, weight.shape(), {weight, bias, eps_}); }
+
+GroupNorm::GroupNorm(std::int64_t groups, std::int64_t channels, const LayerNormOptions& options)
+    : weight(add_parameter("weight", ones({channels}))),
+      bias(options.bias ? add_parameter("bias", zeros({channels})) : Tensor()),
+      groups_(groups),
+      eps_(options.eps) {
+  require(groups > 0 && channels % groups == 0, "GroupNorm: {} groups do not divide {} channels", groups, channels);
+}
+
+Tensor GroupNorm::forward(const Tensor& x) const { return group_norm(x, groups_, {weight, bias, eps_}); }
 
 RMSNorm::RMSNorm(std::int64_t width, const RmsNormOptions& options)
     : weight(add_parameter("weight", ones({width}))), options_(options) {}

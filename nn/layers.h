@@ -45,14 +45,57 @@ class Conv2d : public Layer<Conv2d> {
   Conv2dOptions options_;
 };
 
+struct Conv1dOptions {
+  std::int64_t stride = 1;
+  std::int64_t padding = 0;
+  std::int64_t dilation = 1;
+  std::int64_t groups = 1;
+  bool bias = true;
+};
+
+class Conv1d : public Layer<Conv1d> {
+ public:
+  Conv1d(std::int64_t inputs, std::int64_t outputs, std::int64_t kernel, const Conv1dOptions& options = {});
+  Tensor forward(const Tensor& x) const;
+
+  const Tensor weight;  ///< (outputs, inputs / groups, S)
+  const Tensor bias;
+
+ private:
+  Conv1dOptions options_;
+};
+
+struct ConvTranspose2dOptions {
+  Size2d stride = 1;
+  Size2d padding = 0;
+  Size2d output_padding = 0;
+  Size2d dilation = 1;
+  std::int64_t groups = 1;
+  bool bias = true;
+};
+
+class ConvTranspose2d : public Layer<ConvTranspose2d> {
+ public:
+  ConvTranspose2d(std::int64_t inputs, std::int64_t outputs, Size2d kernel, const ConvTranspose2dOptions& options = {});
+  Tensor forward(const Tensor& x) const;
+
+  const Tensor weight;  ///< (inputs, outputs / groups, R, S)
+  const Tensor bias;
+
+ private:
+  ConvTranspose2dOptions options_;
+};
+
 struct BatchNormOptions {
   double eps = 1e-5;
   double momentum = 0.1;
 };
 
-class BatchNorm2d : public Layer<BatchNorm2d> {
+/// BatchNorm1d takes (N, C) or (N, C, L), and BatchNorm2d (N, C, H, W).
+template <int Dimensions>
+class BatchNorm : public Layer<BatchNorm<Dimensions>> {
  public:
-  explicit BatchNorm2d(std::int64_t channels, const BatchNormOptions& options = {});
+  explicit BatchNorm(std::int64_t channels, const BatchNormOptions& options = {});
   Tensor forward(const Tensor& x, const BatchNormTail& tail = {}) const;
 
   const Tensor weight;
@@ -63,6 +106,40 @@ class BatchNorm2d : public Layer<BatchNorm2d> {
 
  private:
   BatchNormOptions options_;
+};
+
+using BatchNorm1d = BatchNorm<1>;
+using BatchNorm2d = BatchNorm<2>;
+
+struct LayerNormOptions {
+  double eps = 1e-5;
+  bool bias = true;
+};
+
+/// Over the last dimension.
+class LayerNorm : public Layer<LayerNorm> {
+ public:
+  explicit LayerNorm(std::int64_t width, const LayerNormOptions& options = {});
+  Tensor forward(const Tensor& x) const;
+
+  const Tensor weight;
+  const Tensor bias;
+
+ private:
+  double eps_;
+};
+
+class GroupNorm : public Layer<GroupNorm> {
+ public:
+  GroupNorm(std::int64_t groups, std::int64_t channels, const LayerNormOptions& options = {});
+  Tensor forward(const Tensor& x) const;
+
+  const Tensor weight;
+  const Tensor bias;
+
+ private:
+  std::int64_t groups_;
+  double eps_;
 };
 
 struct RmsNormOptions {

@@ -33,6 +33,9 @@ class Module {
   /// The dotted names of all the modules inside.
   std::vector<std::string> module_names() const;
 
+  /// A line for each parameter, with its shape, and their totals.
+  std::string summary() const;
+
   /// A snapshot of the parameters and buffers.
   StateDict state_dict() const;
   /// Converts to each tensor's dtype and device. If it throws, it lists every fault and has changed nothing.

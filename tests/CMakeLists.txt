@@ -1,5 +1,5 @@
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
-list(FILTER sources EXCLUDE REGEX "/tests/(peer|embedding|nccl)/[^/]*$")
+list(FILTER sources EXCLUDE REGEX "/tests/(peer|api|nccl)/[^/]*$")
 add_executable(halfstep_tests ${sources})
 halfstep_configure(halfstep_tests)
 target_compile_definitions(halfstep_tests PRIVATE HALFSTEP_SOURCE_FOLDER="${PROJECT_SOURCE_DIR}"
@@ -9,7 +9,8 @@ target_compile_options(halfstep_tests PRIVATE -O0)
 target_link_libraries(halfstep_tests PRIVATE
   halfstep_data Catch2::Catch2 fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB PNG::PNG JPEG::JPEG ${CMAKE_DL_LIBS})
 set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-add_dependencies(halfstep_tests halfstep_program)
+target_include_directories(halfstep_tests SYSTEM PRIVATE ${HALFSTEP_DLPACK_INCLUDE})
+add_dependencies(halfstep_tests halfstep_program ${halfstep_examples})
 add_test(NAME halfstep COMMAND halfstep_tests)
 
 if(halfstep_has_cuda AND halfstep_has_mpi AND EXISTS ${CUDAToolkit_LIBRARY_DIR}/libnccl.so.2)
@@ -21,7 +22,10 @@ if(halfstep_has_cuda AND halfstep_has_mpi AND EXISTS ${CUDAToolkit_LIBRARY_DIR}/
   add_dependencies(halfstep_tests halfstep_nccl_stand_in)
 endif()
 
-# Built only so that they keep compiling. docs/testing.md says how they are run.
-add_library(halfstep_other_programs OBJECT peer/dump.cpp peer/pixels.cpp peer/t5_tokens.cpp peer/tiny_op.cpp embedding/main.cpp)
+# Built only so that they keep compiling. docs/testing.md says what they are for.
+add_library(halfstep_other_programs OBJECT peer/dump.cpp peer/pixels.cpp peer/t5_tokens.cpp peer/tiny_op.cpp
+  api/library.cpp api/data.cpp)
 halfstep_configure(halfstep_other_programs)
 set_target_properties(halfstep_other_programs PROPERTIES UNITY_BUILD OFF)
+target_include_directories(halfstep_other_programs SYSTEM PRIVATE ${HALFSTEP_DLPACK_INCLUDE})
+target_compile_options(halfstep_other_programs PRIVATE -O0)

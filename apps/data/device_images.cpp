@@ -38,7 +38,7 @@ Tensor DeviceImages::places(std::span<const std::int64_t> indices,
                             const std::optional<Augmentation>& augmentation) const {
   std::vector<std::int64_t> all;
   for (const std::int64_t index : indices) {
-    const Square square = set_.square_of(set_.cached(index), index, augmentation);
+    const ImageSet::Square square = set_.square_of(set_.cached(index), index, augmentation);
     for (const std::int64_t row : square.rows) all.push_back(starts_[index] + row * set_.cached(index).width);
     all.insert(all.end(), square.columns.begin(), square.columns.end());
   }

@@ -129,7 +129,8 @@ std::uint32_t ImageSet::digest(std::span<const std::int64_t> indices) const {
   return all;
 }
 
-Square ImageSet::square_of(const Image& image, std::int64_t index, const std::optional<Augmentation>& how) const {
+ImageSet::Square ImageSet::square_of(const Image& image, std::int64_t index,
+                                     const std::optional<Augmentation>& how) const {
   const std::int64_t side = framing_.side;
   // The thread's generator and AdaHessian's probes have other streams.
   const detail::Philox philox{.seed = how ? how->seed : 0, .stream = std::uint64_t{1} << 62 | (how ? how->epoch : 0)};

@@ -48,12 +48,6 @@ struct ImageSetOptions {
 /// The shorter side that the source's images typically have, up to 224.
 std::int64_t natural_side(const ImageSource& source);
 
-/// The rows and columns of an image that a square is made of.
-struct Square {
-  std::vector<std::int64_t> rows;
-  std::vector<std::int64_t> columns;
-};
-
 class ImageSet {
  public:
   /// Reads every image once, on all threads, so that a bad one is found before any training. It throws if none can be
@@ -72,8 +66,14 @@ class ImageSet {
   Tensor batch(std::span<const std::int64_t> indices, const Normalisation& normalisation,
                const std::optional<Augmentation>& augmentation = {}) const;
 
+  // For the library's own use.
   /// It is empty if the image is not cached.
   const Image& cached(std::int64_t index) const { return entries_[index].image; }
+  /// The rows and columns of an image that a square is made of.
+  struct Square {
+    std::vector<std::int64_t> rows;
+    std::vector<std::int64_t> columns;
+  };
   /// `image` is the scaled one of that index.
   Square square_of(const Image& image, std::int64_t index, const std::optional<Augmentation>& how) const;
 

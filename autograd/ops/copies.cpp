@@ -75,7 +75,7 @@ bool assign(const std::vector<Tensor>& tensors, const std::vector<Tensor>& value
             "assign: tensor {} is an expanded view, whose elements share memory. Assign to what it views, or clone it.",
             i);
     const Storage& source = *value.impl().storage;
-    const bool may_overlap = written.contains(&source) || source.borrowed() || tensor.impl().storage->borrowed();
+    const bool may_overlap = written.contains(&source) || source.is_exposed() || tensor.impl().storage->is_exposed();
     staged.push_back(may_overlap || value.dtype() != tensor.dtype() ? copy_of(value, tensor.dtype()) : value);
     if (tensor.requires_grad()) for_trainable.push_back(staged.back());
   }

@@ -155,6 +155,25 @@ Tensor sigmoid(const Tensor& x) {
                    {{keep::y, [](const Point& p) { return p.dy * p.y * (1 - p.y); }}});
 }
 
+Tensor softplus(const Tensor& x) {
+  return pointwise(Op::softplus, formula::Softplus(), {x},
+                   {{keep::x0, [](const Point& p) { return p.dy * sigmoid(p.a.tensor()); }}});
+}
+
+Tensor silu(const Tensor& x) {
+  const Call call(Op::silu, {x}, {.kernel_widens = true});
+  call.require_floating();
+  const Tensor wide = cast(x, widened(call.dtype()));
+  return cast(wide * sigmoid(wide), call.dtype());
+}
+
+Tensor lerp(const Tensor& start, const Tensor& end, const Operand& weight) {
+  const Call call(Op::lerp, {start, end, weight.tensor()}, {.optional_from = 2, .kernel_widens = true});
+  call.require_floating();
+  const Tensor from = cast(start, widened(call.dtype()));
+  return cast(from + weight * (end - from), call.dtype());
+}
+
 // It keeps its output, which the next layer keeps too.
 Tensor relu(const Tensor& x) {
   return pointwise(Op::relu, formula::Relu(), {x},

@@ -47,6 +47,12 @@ Tensor rsqrt(const Tensor& x);
 Tensor tanh(const Tensor& x);
 Tensor erf(const Tensor& x);
 Tensor sigmoid(const Tensor& x);
+/// log(1 + e^x)
+Tensor softplus(const Tensor& x);
+/// x sigmoid(x)
+Tensor silu(const Tensor& x);
+/// start + weight (end - start)
+Tensor lerp(const Tensor& start, const Tensor& end, const Operand& weight);
 
 struct GeluOptions {
   /// The tanh form, PyTorch's `approximate="tanh"`, which T5 1.1 and GPT-2 use.

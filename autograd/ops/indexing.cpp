@@ -71,9 +71,7 @@ Tensor index_select(const Tensor& x, std::int64_t dim, const Tensor& index) {
   const std::size_t d = wrap_dim("index_select", dim, x.shape());
   Shape shape = x.shape();
   shape[d] = index.numel();
-  Shape along = {index.numel()};
-  while (d + along.size() < shape.size()) along.push_back(1);
-  return gather(x, dim, expand(reshape(index, along), shape));
+  return gather(x, dim, expand(laid_along(index, d, shape.size()), shape));
 }
 
 Tensor embedding(const Tensor& ids, const Tensor& weight) {

@@ -1,4 +1,4 @@
-// Norms over the last dimensions. The formulas of RMS norm's fused kernels are in kernels/shared/rms_norm.h.
+// Norms within one example. The formulas of RMS norm's fused kernels are in kernels/shared/rms_norm.h.
 #include "halfstep/autograd/call.h"
 #include "halfstep/autograd/ops/copies.h"
 #include "halfstep/autograd/ops/elementwise.h"
@@ -87,6 +87,25 @@ Tensor layer_norm(const Tensor& x, const Shape& shape, const LayerNormOptions& o
   Tensor y = standardise(cast(call[0], widened(call.dtype())), last_dims(shape), options.eps);
   if (call[1].defined()) y = y * call[1];
   if (call[2].defined()) y = y + call[2];
+  return cast(y, call.dtype());
+}
+
+Tensor group_norm(const Tensor& x, std::int64_t groups, const LayerNormOptions& options) {
+  const Call call(Op::group_norm, {x, options.weight, options.bias}, {.optional_from = 1, .kernel_widens = true});
+  call.require_floating();
+  require_not_negative("group_norm", "eps", options.eps);
+  require(x.dim() >= 2 && groups > 0 && x.size(1) % groups == 0,
+          "group_norm: needs an input (N, C, ...) whose channels {} groups divide, got {}", groups, x.shape());
+  const auto per_channel = [&](const Tensor& parameter) {
+    require(parameter.shape() == Shape{x.size(1)}, "group_norm: its parameters must have shape ({}), got {}", x.size(1),
+            parameter.shape());
+    return laid_along(parameter, 1, x.dim());
+  };
+  const Tensor rows = flatten(cast(x, widened(call.dtype())), 1);
+  Tensor y =
+      reshape(standardise(reshape(rows, {x.size(0), groups, rows.size(1) / groups}), {2}, options.eps), x.shape());
+  if (call[1].defined()) y = y * per_channel(call[1]);
+  if (call[2].defined()) y = y + per_channel(call[2]);
   return cast(y, call.dtype());
 }
 

@@ -38,6 +38,9 @@ struct LayerNormOptions {
 /// Normalises over x's last dimensions, whose sizes are `shape`.
 Tensor layer_norm(const Tensor& x, const Shape& shape, const LayerNormOptions& options = {});
 
+/// Normalises each example of x: (N, C, ...) over each of its groups of channels. The parameters have shape (C).
+Tensor group_norm(const Tensor& x, std::int64_t groups, const LayerNormOptions& options = {});
+
 struct RmsNormOptions {
   Tensor weight = {};
   double eps = 1e-6;

@@ -3,7 +3,6 @@
 #include "halfstep/autograd/call.h"
 #include "halfstep/autograd/ops/copies.h"
 #include "halfstep/autograd/ops/elementwise.h"
-#include "halfstep/autograd/ops/factories.h"
 #include "halfstep/autograd/ops/shapes.h"
 
 namespace halfstep {
@@ -94,24 +93,24 @@ Tensor var(const Tensor& x, const Dims& dims, const VarOptions& options) {
   return cast(squares / std::max(count - options.correction, 0.0), call.dtype());
 }
 
+Tensor norm(const Tensor& x, const Dims& dims, const NormOptions& options) {
+  const Call call(Op::norm, {as_floating(x)}, {.kernel_widens = true});
+  const double p = options.p;
+  require(p > 0, "norm: .p must be above 0, got {}", p);
+  const Tensor wide = cast(call[0], widened(call.dtype()));
+  if (std::isinf(p)) return cast(amax(abs(wide), dims, {options.keepdim}), call.dtype());
+  const Tensor total = sum(p == 2 ? wide * wide : pow(abs(wide), p), dims, {options.keepdim});
+  // A root has no finite slope at 0, and the outer `where` alone would multiply that by 0 and get NaN.
+  const Tensor is_zero = total == 0;
+  return cast(where(is_zero, 0, pow(where(is_zero, 1, total), 1 / p)), call.dtype());
+}
+
 Tensor amax(const Tensor& x, const Dims& dims, const ReduceOptions& options) {
   return extreme(Op::amax, Reducer::max, x, dims, options.keepdim);
 }
 
 Tensor amin(const Tensor& x, const Dims& dims, const ReduceOptions& options) {
   return extreme(Op::amin, Reducer::min, x, dims, options.keepdim);
-}
-
-Tensor argmax(const Tensor& x) { return argmax(flatten(detach(x)), 0); }
-
-Tensor argmax(const Tensor& x, std::int64_t dim, const ReduceOptions& options) {
-  const std::size_t d = wrap_dim("argmax", dim, x.shape());
-  const std::int64_t size = x.shape()[d];
-  require(size > 0, "argmax: there is nothing to choose from along dimension {} of shape {}", dim, x.shape());
-  Shape along = {size};
-  while (d + along.size() < x.shape().size()) along.push_back(1);
-  const Tensor winners = logical_or(x == amax(detach(x), dim, {.keepdim = true}), isnan(x));
-  return amin(where(winners, reshape(arange(size, {.device = x.device()}), along), size), dim, options);
 }
 
 Tensor softmax(const Tensor& x, std::int64_t dim) {

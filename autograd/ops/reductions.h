@@ -29,18 +29,22 @@ struct VarOptions {
   bool keepdim = false;
 };
 
+struct NormOptions {
+  /// Above 0. Infinity gives the largest magnitude.
+  double p = 2;
+  bool keepdim = false;
+};
+
 /// Integers and booleans sum to int64.
 Tensor sum(const Tensor& x, const Dims& dims = {}, const ReduceOptions& options = {});
 Tensor mean(const Tensor& x, const Dims& dims = {}, const ReduceOptions& options = {});
 Tensor var(const Tensor& x, const Dims& dims = {}, const VarOptions& options = {});
+/// (sum of |x|^p)^(1 / p). Where that is 0, so is its gradient.
+Tensor norm(const Tensor& x, const Dims& dims = {}, const NormOptions& options = {});
 
 // These pass NaN on. Equal extremes share the gradient.
 Tensor amax(const Tensor& x, const Dims& dims = {}, const ReduceOptions& options = {});
 Tensor amin(const Tensor& x, const Dims& dims = {}, const ReduceOptions& options = {});
-
-/// The position of the first maximum, or of the first NaN; without `dim`, in row-major order.
-Tensor argmax(const Tensor& x);
-Tensor argmax(const Tensor& x, std::int64_t dim, const ReduceOptions& options = {});
 
 Tensor softmax(const Tensor& x, std::int64_t dim);
 Tensor log_softmax(const Tensor& x, std::int64_t dim);

@@ -112,6 +112,12 @@ Tensor unsqueeze(const Tensor& x, std::int64_t dim) {
   return reshape(x, shape);
 }
 
+Tensor detail::laid_along(const Tensor& vector, std::size_t dim, std::size_t rank) {
+  Shape shape = {vector.numel()};
+  while (dim + shape.size() < rank) shape.push_back(1);
+  return reshape(vector, shape);
+}
+
 Tensor permute(const Tensor& x, const Shape& dims) {
   const Call call(Op::permute, {x});
   require(dims.size() == x.shape().size(), "permute: {} must name each dimension of shape {} once", dims, x.shape());

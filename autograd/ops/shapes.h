@@ -31,4 +31,10 @@ Tensor select(const Tensor& x, std::int64_t dim, std::int64_t index);
 Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim = 0);
 Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim = 0);
 
+namespace detail {
+
+/// A vector, shaped to broadcast along dimension `dim` of a tensor that has `rank`.
+Tensor laid_along(const Tensor& vector, std::size_t dim, std::size_t rank);
+
+}  // namespace detail
 }  // namespace halfstep

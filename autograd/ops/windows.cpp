@@ -2,6 +2,7 @@
 
 #include "halfstep/autograd/call.h"
 #include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/ops/shapes.h"
 #include "halfstep/autograd/weight_cache.h"
 #include "halfstep/core/layout.h"
@@ -26,6 +27,13 @@ void check_axis(const char* op, const Axis& axis, const Shape& image) {
   require(axis.input > 0 && axis.reach() <= axis.input + 2 * axis.padding,
           "{}: a window that spans {} pixels does not fit an input of shape {} with padding {}. Use larger images.", op,
           axis.reach(), image, axis.padding);
+}
+
+/// Of a call on an input, a weight and perhaps a bias.
+void check_bias(const Call& call, std::int64_t channels) {
+  if (!call[2].defined()) return;
+  require(call[2].shape() == Shape{channels}, "{}: a weight of shape {} needs a bias of shape ({}), got {}",
+          call.name(), call[1].shape(), channels, call[2].shape());
 }
 
 // Convolution is three primitives, which give y, x's gradient or w's gradient from the other two tensors. They are the
@@ -109,11 +117,7 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Conv2dOptions& option
           "conv2d: a weight of shape {} with groups = {} takes {} channels, got an input of shape {}. Images are (N, "
           "C, H, W).",
           weight.shape(), options.groups, weight.size(1) * options.groups, x.shape());
-  if (options.bias.defined()) {
-    require(options.bias.shape() == Shape{weight.size(0)},
-            "conv2d: a weight of shape {} needs a bias of shape ({}), got {}", weight.shape(), weight.size(0),
-            options.bias.shape());
-  }
+  check_bias(call, weight.size(0));
   const Convolution problem{
       .dtype = call.dtype(),
       .batch = x.size(0),
@@ -127,22 +131,66 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Conv2dOptions& option
                   call[2].defined() ? reshape(call[2], {-1, 1, 1}) : Tensor());
 }
 
+Tensor conv1d(const Tensor& x, const Tensor& weight, const Conv1dOptions& options) {
+  require(x.dim() == 3 && weight.dim() == 3 && x.size(1) == weight.size(1) * options.groups,
+          "conv1d: needs an input (N, C, L) and a weight (K, C / groups, S), got {} and {} with groups = {}", x.shape(),
+          weight.shape(), options.groups);
+  const Conv2dOptions one_row{
+      options.bias, {1, options.stride}, {0, options.padding}, {1, options.dilation}, options.groups};
+  return squeeze(conv2d(unsqueeze(x, 2), unsqueeze(weight, 2), one_row), 2);
+}
+
+// Its input plays y in the convolution that would undo its change of size.
+Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const ConvTranspose2dOptions& options) {
+  const Call call(Op::conv_transpose2d, {x, weight, options.bias}, {.optional_from = 2});
+  call.require_one_dtype();
+  require(x.dim() == 4 && weight.dim() == 4 && weight.numel() > 0 && x.size(1) == weight.size(0),
+          "conv_transpose2d: needs an input (N, C, H, W) and a weight (C, K / groups, R, S), got {} and {}", x.shape(),
+          weight.shape());
+  require(options.groups > 0 && x.size(1) % options.groups == 0,
+          "conv_transpose2d: {} groups do not divide {} channels", options.groups, x.size(1));
+  check_bias(call, weight.size(1) * options.groups);
+  const auto axis_of = [&](std::int64_t dim, std::int64_t Size2d::* side) {
+    Axis axis{0, weight.size(dim), options.stride.*side, options.padding.*side, options.dilation.*side};
+    const std::int64_t extra = options.output_padding.*side;
+    require(extra >= 0 && extra < axis.stride,
+            "conv_transpose2d: .output_padding must be from 0 to below the stride, got {} and {}", extra, axis.stride);
+    axis.input = (x.size(dim) - 1) * axis.stride + axis.reach() - 2 * axis.padding + extra;
+    check_axis("conv_transpose2d", axis, x.shape());
+    return axis;
+  };
+  const Convolution problem{.dtype = call.dtype(),
+                            .batch = x.size(0),
+                            .channels = weight.size(1) * options.groups,
+                            .filters = x.size(1),
+                            .groups = options.groups,
+                            .height = axis_of(2, &Size2d::height),
+                            .width = axis_of(3, &Size2d::width)};
+  const Tensor y = convolve(problem, Role::x, {call[0], Tensor(), call[1]});
+  return call[2].defined() ? y + reshape(call[2], {-1, 1, 1}) : y;
+}
+
+void detail::check_pooling(const char* op, const Shape& images, Size2d kernel, Size2d stride, Size2d padding) {
+  for (const Axis& axis : {Axis{images[2], kernel.height, stride.height, padding.height},
+                           Axis{images[3], kernel.width, stride.width, padding.width}}) {
+    check_axis(op, axis, images);
+    require(2 * axis.padding <= axis.kernel, "{}: the padding must be at most half of the window, got {} and {}", op,
+            axis.padding, axis.kernel);
+  }
+}
+
 Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options) {
   const Call call(Op::max_pool2d, {x});
   call.require_floating();
   require(x.dim() == 4, "max_pool2d: needs an input (N, C, H, W), got {}", x.shape());
   const Size2d stride = options.stride.value_or(kernel);
+  check_pooling("max_pool2d", x.shape(), kernel, stride, options.padding);
   const Pooling job{.dtype = call.dtype(),
                     .taps_dtype = kernel.height * kernel.width <= 256 ? uint8 : int64,
                     .batch = x.size(0),
                     .channels = x.size(1),
                     .height = {x.size(2), kernel.height, stride.height, options.padding.height},
                     .width = {x.size(3), kernel.width, stride.width, options.padding.width}};
-  for (const Axis& axis : {job.height, job.width}) {
-    check_axis("max_pool2d", axis, x.shape());
-    require(2 * axis.padding <= axis.kernel,
-            "max_pool2d: the padding must be at most half of the window, got {} and {}", axis.padding, axis.kernel);
-  }
   const Shape shape = {job.batch, job.channels, job.height.output(), job.width.output()};
   return pool(job, Pooling::Pass::choose, call[0], empty_image(shape, job.taps_dtype, x.device()));
 }

@@ -75,7 +75,7 @@ void* CudaBackend::allocate(std::size_t bytes) {
 
 void CudaBackend::free(void* data) noexcept {
   const OnDevice current(index_);
-  cudaStreamSynchronize(stream_);
+  drain();
   cudaFree(data);
 }
 

@@ -28,9 +28,11 @@ class CudaBackend final : public Backend {
   void copy_to_host(void* host, const void* data, std::size_t bytes) override;
   void fill_zero(void* data, std::size_t bytes) override;
   void wait() override;
+  void drain() noexcept override { cudaStreamSynchronize(stream_); }
 
   std::vector<std::string> describe() const override;
   bool is_native(DType dtype) const override { return dtype != bfloat16 || properties_.major >= 8; }
+  void* native_stream() const override { return stream_; }
   Reading read_later(const double* data, std::size_t count) override;
   void copy_within(void* to, const void* from, std::size_t bytes) override;
   void copy_ahead(void* data, const void* host, std::size_t bytes) override;

@@ -99,6 +99,18 @@ struct GeluSlope : ThroughExp<GeluSlope, 2> {
   }
 };
 
+/// log(1 + e^x), in a form that neither overflows nor loses a small result.
+struct Softplus : ThroughExp<Softplus, 1> {
+  template <class T>
+  HALFSTEP_SHARED static T exponent(T x) {
+    return x > 0 ? -x : x;
+  }
+  template <class T>
+  HALFSTEP_SHARED static T finish(T power, T x, T /*unused*/) {
+    return (x > 0 ? x : 0) + std::log1p(power);
+  }
+};
+
 struct Maximum : OnNumbers<2> {
   template <class T>
   HALFSTEP_SHARED T operator()(T a, T b) const {
@@ -143,8 +155,15 @@ struct Product : OnReals<3> {
 };
 
 using Any =
-    std::variant<Copy, Neg, Abs, Sign, Relu, Exp, Log, Sqrt, Rsqrt, Tanh, Erf, Sigmoid, Gelu, GeluSlope, Add, Sub, Mul,
-                 Div, Pow, Maximum, Minimum, Equal, Unequal, Less, AtMost, Gate, ScaledGate, Where, Product>;
+    std::variant<Copy, Neg, Abs, Sign, Relu, Exp, Log, Sqrt, Rsqrt, Tanh, Erf, Sigmoid, Gelu, GeluSlope, Softplus, Add,
+                 Sub, Mul, Div, Pow, Maximum, Minimum, Equal, Unequal, Less, AtMost, Gate, ScaledGate, Where, Product>;
+
+// The ops that run them, for autograd/op.h.
+// clang-format off
+#define HALFSTEP_ELEMENTWISE_OPS(X)                                                                             \
+  X(add) X(sub) X(mul) X(div) X(neg) X(abs) X(sign) X(maximum) X(minimum) X(where) X(compare) X(pow) X(exp)     \
+  X(log) X(sqrt) X(rsqrt) X(relu) X(relu_backward) X(tanh) X(erf) X(sigmoid) X(gelu) X(gelu_backward) X(softplus)
+// clang-format on
 
 /// Calls a formula with as many of the three operands as it takes.
 template <class Formula, class T>

@@ -13,9 +13,6 @@ using oracle::Arrays;
 using oracle::generate;
 using oracle::Index;
 using Rows = std::vector<OpRow>;
-using In = const Tensors&;
-using Of = const Arrays&;
-using At = const Index&;
 
 constexpr bool integers = true;
 
@@ -64,6 +61,9 @@ void add_unary_rows(Rows& rows) {
       unary("rsqrt", rsqrt, [](double x) { return 1 / std::sqrt(x); }, false, Input::positive),
       unary("tanh", hs::tanh, [](double x) { return std::tanh(x); }),
       unary("sigmoid", sigmoid, [](double x) { return (1 + std::tanh(x / 2)) / 2; }),
+      unary("softplus", softplus, [](double x) { return std::log1p(std::exp(x)); }),
+      unary("silu", silu, [](double x) { return x / (1 + std::exp(-x)); }),
+      unary("leaky_relu", [](const Tensor& x) { return leaky_relu(x, 0.2); }, [](double x) { return x > 0 ? x : x / 5; }),
       unary("erf", hs::erf, [](double x) { return std::erf(x); }),
       unary("gelu", [](const Tensor& x) { return gelu(x); }, [](double x) { return x / 2 * std::erfc(-x / std::sqrt(2)); }),
       unary("gelu, tanh form", [](const Tensor& x) { return gelu(x, {.approximate = true}); },
@@ -412,7 +412,7 @@ void add_layer_rows(Rows& rows) {
 
 const std::vector<OpRow>& op_table() {
   static const Rows table = [] {
-    Rows rows;
+    Rows rows = composite_rows();
     for (const auto add_rows :
          {add_unary_rows, add_elementwise_rows, add_reduction_rows, add_shape_rows, add_product_rows, add_layer_rows}) {
       add_rows(rows);

@@ -34,6 +34,13 @@ struct OpRow {
   Function twin = {};
 };
 
+// Short names for the rows: an op's tensors, its definition's arrays, and a position in one.
+using In = const Tensors&;
+using Of = const oracle::Arrays&;
+using At = const oracle::Index&;
+
 const std::vector<OpRow>& op_table();
+/// Those of its rows that are for ops made of others.
+std::vector<OpRow> composite_rows();
 
 }  // namespace test

@@ -240,8 +240,8 @@ TEST_CASE("op table: every op has a row", "[ops]") {
     }
   });
   spy->seen.insert(hs::detail::Op::unscale);  // Only a scaler makes it, and the scaler's tests differentiate it.
-  for (std::size_t op = 0; op < hs::detail::op_names.size(); ++op) {
-    INFO(hs::detail::op_names[op]);
+  for (std::size_t op = 0; op < hs::detail::built_in_names.size(); ++op) {
+    INFO(hs::detail::built_in_names[op]);
     CHECK(spy->seen.contains(static_cast<hs::detail::Op>(op)));
   }
 }

@@ -129,6 +129,27 @@ Array conv2d(const Array& x, const Array& w, const Array& bias, const hs::Conv2d
   });
 }
 
+// Each input pixel adds a stamp of the filter to the result.
+Array conv_transpose2d(const Array& x, const Array& w, const hs::ConvTranspose2dOptions& o) {
+  const auto grown = [&](std::size_t dim, std::int64_t hs::Size2d::* side) {
+    return (x.shape[dim] - 1) * o.stride.*side - 2 * o.padding.*side + o.dilation.*side * (w.shape[dim] - 1) +
+           o.output_padding.*side + 1;
+  };
+  const Index shape = {x.shape[0], w.shape[1] * o.groups, grown(2, &hs::Size2d::height), grown(3, &hs::Size2d::width)};
+  Array y{shape, Values(hs::Shape(shape).numel())};
+  for_each(x.shape, [&](const Index& i) {
+    for_each({w.shape[1], w.shape[2], w.shape[3]}, [&](const Index& tap) {
+      const std::int64_t channel = i[1] / (x.shape[1] / o.groups) * w.shape[1] + tap[0];
+      const std::int64_t row = i[2] * o.stride.height - o.padding.height + tap[1] * o.dilation.height;
+      const std::int64_t column = i[3] * o.stride.width - o.padding.width + tap[2] * o.dilation.width;
+      if (row < 0 || row >= shape[2] || column < 0 || column >= shape[3]) return;
+      y.values[((i[0] * shape[1] + channel) * shape[2] + row) * shape[3] + column] +=
+          x(i) * w({i[1], tap[0], tap[1], tap[2]});
+    });
+  });
+  return y;
+}
+
 Array max_pool2d(const Array& x, hs::Size2d kernel, hs::Size2d stride, hs::Size2d padding) {
   const Index shape = {x.shape[0], x.shape[1], slide(x.shape[2], kernel.height, stride.height, padding.height, 1),
                        slide(x.shape[3], kernel.width, stride.width, padding.width, 1)};
@@ -144,20 +165,22 @@ Array max_pool2d(const Array& x, hs::Size2d kernel, hs::Size2d stride, hs::Size2
 }
 
 Array cross_entropy(const Array& logits, const Array& labels, const hs::CrossEntropyOptions& options) {
-  const Array log_p = log_softmax(logits, 1);
+  const Values weights = options.weight.defined() ? options.weight.to_vector<double>() : Values(logits.shape[1], 1);
+  const Array plain = log_softmax(logits, 1);
+  const Array log_p = generate(plain.shape, [&](const Index& i) { return weights[i[1]] * plain(i); });
   const Array mean_log_p = reduce(log_p, {1}, false, average);
   double counted = 0;
   Array losses = generate(labels.shape, [&](const Index& i) {
     const auto label = static_cast<std::int64_t>(labels(i));
     if (label == options.ignore_index) return 0.0;
-    ++counted;
+    counted += weights[label];
     Index chosen = i;
     chosen.insert(chosen.begin() + 1, label);
     const double s = options.label_smoothing;
     return -(1 - s) * log_p(chosen) - (s > 0 ? s * mean_log_p(i) : 0);
   });
   if (options.reduction == hs::Reduction::none) return losses;
-  return {{}, {total(losses.values) / (options.reduction == hs::Reduction::mean ? std::max(counted, 1.0) : 1)}};
+  return {{}, {total(losses.values) / (options.reduction == hs::Reduction::mean ? (counted > 0 ? counted : 1) : 1)}};
 }
 
 }  // namespace test::oracle

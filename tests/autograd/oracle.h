@@ -38,6 +38,7 @@ Array standardise(const Array& x, const Index& dims, double eps);
 Array transposed(const Array& matrices);
 Array matmul(const Array& a, const Array& b);
 Array conv2d(const Array& x, const Array& w, const Array& bias, const hs::Conv2dOptions& options);
+Array conv_transpose2d(const Array& x, const Array& w, const hs::ConvTranspose2dOptions& options);
 Array max_pool2d(const Array& x, hs::Size2d kernel, hs::Size2d stride, hs::Size2d padding);
 Array cross_entropy(const Array& logits, const Array& labels, const hs::CrossEntropyOptions& options);
 

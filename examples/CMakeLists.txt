@@ -1,0 +1,13 @@
+# The tests run each of these. A reader needs only `./run exec FILE`.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp course/*.cpp)
+set(halfstep_examples)
+foreach(source ${sources})
+  cmake_path(GET source STEM name)
+  add_executable(example_${name} ${source})
+  halfstep_configure(example_${name})
+  set_target_properties(example_${name} PROPERTIES UNITY_BUILD OFF)
+  target_compile_options(example_${name} PRIVATE -O0)
+  target_link_libraries(example_${name} PRIVATE halfstep)
+  list(APPEND halfstep_examples example_${name})
+endforeach()
+set(halfstep_examples ${halfstep_examples} PARENT_SCOPE)

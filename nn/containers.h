@@ -1,0 +1,63 @@
+// Modules that own others, and name them 0, 1, 2 and so on. Options need their type's name here, as in
+// `emplace<Conv2d>(3, 8, 3, Conv2dOptions{.padding = 1})`.
+#pragma once
+
+#include <cstddef>
+#include <deque>
+#include <functional>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "halfstep/nn/module.h"
+
+namespace halfstep::nn {
+
+/// Modules of one type, for a `forward` to call as it likes.
+template <class Element>
+class ModuleList : public Module {
+ public:
+  template <class... Args>
+  Element& emplace(Args&&... args) {
+    Element& element = elements_.emplace_back(std::forward<Args>(args)...);
+    add(std::to_string(size() - 1), element);
+    return element;
+  }
+
+  std::size_t size() const { return elements_.size(); }
+  Element& operator[](std::size_t index) { return elements_.at(index); }
+  const Element& operator[](std::size_t index) const { return elements_.at(index); }
+  auto begin() { return elements_.begin(); }
+  auto end() { return elements_.end(); }
+  auto begin() const { return elements_.begin(); }
+  auto end() const { return elements_.end(); }
+
+ private:
+  std::deque<Element> elements_;
+};
+
+/// Layers and functions that each take the result of the one before.
+class Sequential : public Layer<Sequential> {
+ public:
+  template <class Element, class... Args>
+  Element& emplace(Args&&... args) {
+    const auto layer = std::make_shared<Element>(std::forward<Args>(args)...);
+    add(std::to_string(steps_.size()), *layer);
+    append([layer](const Tensor& x) { return (*layer)(x); });
+    return *layer;
+  }
+
+  /// Such as `hs::relu`. It takes a number too, so that the layers' names are PyTorch's.
+  void append(std::function<Tensor(const Tensor&)> function) { steps_.push_back(std::move(function)); }
+
+  Tensor forward(Tensor x) const {
+    for (const auto& step : steps_) x = step(x);
+    return x;
+  }
+
+ private:
+  std::vector<std::function<Tensor(const Tensor&)>> steps_;
+};
+
+}  // namespace halfstep::nn

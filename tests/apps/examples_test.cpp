@@ -1,0 +1,64 @@
+// Each example ends with a line "NAME NUMBER", and each lesson fails until it is given an argument.
+#include "halfstep/tests/apps/workplace.h"
+
+namespace test {
+namespace {
+
+Finished run_example(const std::string& name, const std::string& arguments = "") {
+  Workplace place;
+  place.program = "example_" + name;
+  return place.run(arguments);
+}
+
+double figure_in(const Finished& finished, const std::string& name) {
+  INFO(finished.output << finished.errors);
+  REQUIRE(finished.status == 0);
+  const std::size_t at = finished.output.rfind(name + ' ');
+  REQUIRE(at != std::string::npos);
+  return std::stod(finished.output.substr(at + name.size()));
+}
+
+}  // namespace
+
+TEST_CASE("the examples learn", "[examples]") {
+  SKIP_WITHOUT(fs::read_symlink("/proc/self/exe").parent_path() / "example_gan");
+  CHECK(figure_in(run_example("manual_update"), "loss") < 1e-4);
+  CHECK(figure_in(run_example("adahessian"), "accuracy") > 0.9);
+  CHECK(figure_in(run_example("mean_teacher"), "accuracy") > 0.95);
+  for (const char* level : {"O0", "O1", "O2", "O3"})
+    CHECK(figure_in(run_example("apex_port", level), "accuracy") > 0.95);
+
+  const Finished gan = run_example("gan");
+  CHECK(figure_in(gan, "distance") < 0.2);
+  check_close(figure_in(gan, "spread"), 0.5, 0.15);
+
+  const Finished gpt = run_example("char_gpt");
+  CHECK(figure_in(gpt, "loss") < 0.3);
+  check_contains(gpt.output, {"Half the bits are often enough."});
+
+  const Finished custom = run_example("custom_op");
+  CHECK(figure_in(custom, "loss") < 1e-3);
+  check_contains(custom.output, {"linear gives float16", "asinh gives float32"});
+}
+
+TEST_CASE("each lesson fails as its page says, and its fix cures it", "[examples]") {
+  SKIP_WITHOUT(fs::read_symlink("/proc/self/exe").parent_path() / "example_gan");
+  const std::vector<std::array<std::string, 3>> lessons = {
+      {"1_formats", "of 0.0004 is 1\n", "of 0.0004 is 1.39"},
+      {"2_tape", "was changed after the forward pass saved it", "at 3 is 6"},
+      {"3_table", "gives inf in float16", "gives 100000 in float32"},
+      {"4_scaler", "arrives as 0\n", "At loss scale 65536"},
+      {"5_second_derivatives", "the curvature inf", "the curvature 200"},
+      {"6_overflow", "50 steps in a row were skipped", "linear in 'encoder.block.1.layer.1.DenseReluDense.wo' leaves"}};
+  for (const auto& [name, failure, cure] : lessons) {
+    INFO(name);
+    const Finished broken = run_example(name);
+    CHECK(broken.status == 1);
+    check_contains(broken.output, {failure});
+    const Finished fixed = run_example(name, "fixed");
+    CHECK(fixed.status == 0);
+    check_contains(fixed.output, {cure});
+  }
+}
+
+}  // namespace test
