@@ -25,10 +25,7 @@ class Batches {
     Iterator(const Batches& batches, std::int64_t index) : batches_(&batches), index_(index) {}
 
     std::pair<Tensor, Tensor> operator*() const { return (*batches_)[index_]; }
-    Iterator& operator++() {
-      ++index_;
-      return *this;
-    }
+    Iterator& operator++() { return *this = {*batches_, index_ + 1}; }
     bool operator==(const Iterator&) const = default;
 
    private:

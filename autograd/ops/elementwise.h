@@ -19,6 +19,7 @@ class Operand {
     requires std::is_arithmetic_v<T>
   Operand(T number) : number_(static_cast<double>(number)), is_number_(true), is_integer_(std::is_integral_v<T>) {}
 
+  // For the library's own use.
   const Tensor& tensor() const { return tensor_; }
   double number() const { return number_; }
   bool is_number() const { return is_number_; }

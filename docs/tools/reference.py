@@ -15,7 +15,8 @@ Every public name, from the headers. `<halfstep/halfstep.h>` includes all but th
 
 # What a user has no business with, and what only the compiler needs.
 HIDDEN = [
-    r"^namespace detail \{$.*?^\}(  // namespace detail)?$",
+    r"^namespace detail \{\n[^\n]*\n\}$",
+    r"^namespace (halfstep::)?detail \{$.*?^\}  // namespace (halfstep::)?detail$",
     r"^( *) private:$.*?(?=^\1\};)",
     r"^  ///? For the library's own use.*?(?=^\};)",
     r"^(#|\}  // namespace|namespace halfstep \{)[^\n]*$",
@@ -42,13 +43,14 @@ def declarations(header: str) -> str:
         re.sub(BODY.replace("INDENT", indent), r"\1;", part, flags=re.MULTILINE)
         for part, indent in zip(parts, indents, strict=True)
     )
-    text = re.sub(r"(?m)^namespace (?:halfstep::)?(.*) \{$", r"// In hs::\1.", text).replace("// In hs::halfstep.", "")
+    text = re.sub(r"(?m)^.*detail::.*\n", "", text)
+    text = re.sub(r"(?m)^namespace (?:halfstep::)?(.*) \{$", r"// In hs::\1.", text)
     return re.sub(r"\n+\};", "\n};", re.sub(r"\n{3,}", "\n\n", text)).strip()
 
 
 def names_in(code: str) -> set[str]:
     """Of types, functions, fields and enumerators, but not of parameters."""
-    code = re.sub(r'//.*|".*?"|template <.*|requires .*|std::\w+', "", code)
+    code = re.sub(r'//.*|".*?"|template <.*|requires .*|std::[\w:]+', "", code)
     while re.search(r"\([^()]*\)", code):
         code = re.sub(r"\([^()]*\)", "", code)
     return set(re.findall(r"\b[A-Za-z]\w*", code))
@@ -59,7 +61,7 @@ def main() -> int:
     headers = public_headers("apps/data/data.h", public_headers("halfstep.h", []))
     headers = [header for header in headers if header not in ("halfstep.h", "apps/data/data.h")]
     headers.sort(key=lambda header: (layers.index(header.split("/")[0]), header.count("/"), header))
-    shown = {header: declarations(header) for header in headers}
+    shown = {header: code for header in headers if (code := declarations(header))}
     page = INTRODUCTION + "".join(f"\n## {header}\n\n```c++\n{code}\n```\n" for header, code in shown.items())
     if "--check" not in sys.argv:
         PAGE.write_text(page)
@@ -68,6 +70,7 @@ def main() -> int:
     used = set(re.findall(r"\w+", "".join(file.read_text() for file in (ROOT / "tests/api").glob("*.cpp"))))
     keywords = {"class", "struct", "enum", "public", "protected", "inline", "explicit", "virtual", "friend", "default"}
     keywords |= {"operator", "delete", "static", "constexpr", "final", "override", "noexcept", "nodiscard", "using"}
+    keywords |= {"bool", "char", "T", "Dimensions", "Element", "Managed"}
     unused = {name for code in shown.values() for name in names_in(code)} - used - keywords
     if unused:
         print(f"tests/api does not use these public names: {' '.join(sorted(unused))}", file=sys.stderr)
