@@ -69,7 +69,8 @@ int main(int argc, char** argv) {
     std::cerr << argv[1] << ": cannot read more than " << window << " bytes from it\n";
     return 1;
   }
-  const hs::Tensor ids = hs::cast(hs::from_blob(text.data(), {std::ssize(text)}, {.dtype = hs::uint8}), hs::int64);
+  const hs::Tensor ids =
+      hs::cast(hs::from_blob(static_cast<void*>(text.data()), {std::ssize(text)}, {.dtype = hs::uint8}), hs::int64);
 
   Gpt model;
   const auto amp = hs::amp::initialize(model);

@@ -2,7 +2,7 @@
 # result: this is not -ffast-math.
 set(kernel_flags -O3 -fno-math-errno -fno-trapping-math -fwrapv $<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
 if(CMAKE_CXX_FLAGS MATCHES "-fsanitize")
-  list(REMOVE_ITEM kernel_flags -O3)
+  list(TRANSFORM kernel_flags REPLACE -O3 -O1)
 endif()
 
 function(halfstep_add_kernels target)
@@ -16,6 +16,7 @@ file(GLOB sources CONFIGURE_DEPENDS *.cpp cpu/*.cpp)
 list(FILTER sources EXCLUDE REGEX "cpu/(eigen|onednn[a-z_]*)\\.cpp$")
 halfstep_add_kernels(halfstep_kernels ${sources})
 target_link_libraries(halfstep_kernels PRIVATE fmt::fmt)
+set_target_properties(halfstep_kernels PROPERTIES UNITY_BUILD OFF)
 
 if(OpenMP_CXX_FOUND)
   target_link_libraries(halfstep_kernels PRIVATE OpenMP::OpenMP_CXX)

@@ -13,3 +13,7 @@ set(sample ${PROJECT_SOURCE_DIR}/third_party/fashion-mnist)
 file(GLOB sample_files ${sample}/*.gz)
 set_source_files_properties(sample.cpp PROPERTIES
   COMPILE_DEFINITIONS HALFSTEP_SAMPLE_FOLDER="${sample}" OBJECT_DEPENDS "${sample_files}")
+
+if(HALFSTEP_ICONV_LIBRARY)
+  target_link_libraries(halfstep_data PRIVATE ${HALFSTEP_ICONV_LIBRARY})
+endif()
