@@ -21,7 +21,7 @@ int main() {
   const hs::Tensor directions = hs::randn({1024, 2});
   const hs::Tensor points = directions / hs::norm(directions, 1, {.keepdim = true}) * hs::unsqueeze(rings + 1, 1);
   const auto shaken = [&] { return points + 0.1 * hs::randn_like(points); };
-  constexpr int labelled = 24;
+  constexpr int labelled = 64;
 
   Classifier student;
   Classifier teacher;

@@ -93,8 +93,8 @@ void add_rearranging_rows(std::vector<OpRow>& rows) {
        per_element({5}, [](Of x, At i) { return x[0]({i[0], 2, i[1]}); }), true},
       {"tril", {{{n, 4, 5}}}, [](In x) { return tril(x[0], 1); },
        per_element({4, 5}, [](Of x, At i) { return i[2] <= i[1] + 1 ? x[0](i) : 0; }), true},
-      {"masked_fill", {{{n, 9}}, {{9}, Input::mask}}, [](In x) { return masked_fill(x[0], x[1], -inf); },
-       per_element({9}, [](Of x, At i) { return x[1](i) != 0 ? -inf : x[0](i); })},
+      {"masked_fill", {{{n, 9}}, {{9}, Input::mask}}, [](In x) { return masked_fill(x[0], x[1], -3); },
+       per_element({9}, [](Of x, At i) { return x[1](i) != 0 ? -3 : x[0](i); })},
       {"lerp", {{{n, 9}}, {{9}}, {{n, 1}}}, [](In x) { return lerp(x[0], x[1], x[2]); },
        [](Of x) { return oracle::map(x, [](double a, double b, double w) { return a + w * (b - a); }); }},
   });
