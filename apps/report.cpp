@@ -29,7 +29,7 @@ svg g { fill: currentColor; } svg g polyline, svg g path { fill: none; stroke: c
 .s0 { color: #2f7de1; } .s1 { color: #dd6b20; } .band { color: #2f9e63; } svg .band { fill: currentColor; opacity: .14; }
 .scroll { overflow-x: auto; } table { border-collapse: collapse; font-size: 13px; }
 th, td { text-align: left; padding: 3px 12px 3px 0; border-bottom: 1px solid var(--line); white-space: nowrap; }
-.texts { width: 100%; table-layout: fixed; font-size: 14px; } .texts td { white-space: normal; overflow-wrap: anywhere; vertical-align: top; }
+.texts { width: 100%; table-layout: fixed; font-size: 14px; } .texts tr > * { white-space: normal; overflow-wrap: anywhere; vertical-align: top; }
 .matrix td { text-align: center; min-width: 28px; padding: 3px; }
 .matrix th { max-width: 12em; max-height: 12em; overflow: hidden; text-overflow: ellipsis; }
 .matrix tr:first-child th { writing-mode: vertical-rl; text-align: right; padding: 4px 0; }

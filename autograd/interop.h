@@ -54,6 +54,7 @@ Managed* to_dlpack(const Tensor& tensor) {
     detail::Foreign foreign;
     Managed managed;
   };
+  // NOLINTNEXTLINE(bugprone-invalid-enum-default-initialization): the device's type is set below.
   auto* holder = new Holder{detail::alias(tensor), detail::lend(tensor), {}};
   auto& [owner, foreign, managed] = *holder;
   if constexpr (requires { holder->managed.version; }) managed.version = {1, 0};

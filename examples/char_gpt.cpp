@@ -94,7 +94,8 @@ int main(int argc, char** argv) {
     const auto [best, which] = hs::topk(hs::select(hs::select(logits, 0, 0), 0, -1), 5);
     written = hs::cat({written, hs::index_select(which, 0, hs::multinomial(hs::softmax(best / 0.5, 0), 1))});
   }
-  for (const int byte : written.to_vector<int>())
+  for (const int byte : written.to_vector<int>()) {
     std::cout << (byte >= ' ' || byte == '\n' ? static_cast<char>(byte) : ' ');
+  }
   std::cout << "\nloss " << loss << '\n';
 }

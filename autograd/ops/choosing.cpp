@@ -75,7 +75,7 @@ Tensor multinomial(const Tensor& weights, std::int64_t count, const MultinomialO
   require(weights.dim() > 0 && weights.size(-1) > 0 && count > 0,
           "multinomial: needs weights (..., C) and a count above 0, got {} and {}", weights.shape(), count);
   const Tensor wide = copy_of(weights, float64, contiguous_strides(weights.shape()));
-  const Tensor out = positions_for(wide, count);
+  Tensor out = positions_for(wide, count);
   if (out.numel() == 0) return out;
   require(all_finite(wide) && amin(wide).item() >= 0, "multinomial: weights must be finite and not negative");
   const double fewest = amin(sum(wide > 0, -1)).item();

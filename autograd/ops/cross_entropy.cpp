@@ -112,8 +112,9 @@ Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntr
   const Tensor counts = options.weight.defined() ? label_weights(rows, flat_labels, options) : Tensor();
   const Tensor losses =
       counts.defined() ? weighted_losses(rows, flat_labels, counts, options) : row_losses(rows, flat_labels, options);
-  if (options.reduction != Reduction::mean)
+  if (options.reduction != Reduction::mean) {
     return cast(reduce_losses(reshape(losses, expected), options.reduction), call.dtype());
+  }
   if (!counts.defined()) return cast(sum(losses) / maximum(sum(flat_labels != options.ignore_index), 1), call.dtype());
   const Tensor total = sum(counts);
   return cast(sum(losses) / where(total == 0, 1, total), call.dtype());

@@ -40,7 +40,7 @@ def run(*command: str | Path, text: str = "") -> subprocess.CompletedProcess[str
 
 def shell_faults(block: str) -> list[str]:
     faults = run("bash", "-n", text=block).stderr.splitlines()
-    for words in (shlex.split(line, comments=True) for line in block.splitlines()):
+    for words in (shlex.split(line, comments=True) for line in block.replace("\\\n", "").splitlines()):
         files = [word for word in words if re.fullmatch(r"(examples|tests|docs|\.ci)/\S+", word)]
         faults += [f"there is no {file}" for file in files if not (ROOT / file).exists()]
         start = next((i for i, word in enumerate(words) if word in ("resnet18", "t5", "bench", "info")), None)
@@ -81,7 +81,9 @@ def main() -> int:
             found += [] if (page.parent / target).exists() else [f"it links to {target}, which is not there"]
         faults += [f"{page.relative_to(ROOT)}: {fault}" for fault in found]
 
-    compiled = run(os.environ["CXX"], "-std=c++20", "-fsyntax-only", "-I", BUILD / "include", "-xc++", "-", text=program)
+    compiled = run(
+        os.environ["CXX"], "-std=c++20", "-fsyntax-only", "-I", BUILD / "include", "-xc++", "-", text=program
+    )
     faults += [compiled.stderr] if compiled.returncode != 0 else []
     print(*faults, sep="\n", end="\n" if faults else "", file=sys.stderr)
     return 1 if faults else 0

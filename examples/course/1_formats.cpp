@@ -9,8 +9,9 @@ int main(int argc, char** /*argv*/) {
   const bool fixed = argc > 1;
   for (const hs::DType dtype : {hs::float16, hs::bfloat16}) {
     std::cout << "In " << dtype << ", 1e-8, 1.003 and 70000 are";
-    for (const double value : hs::tensor({1e-8, 1.003, 70000}, {3}, {.dtype = dtype}).to_vector<double>())
+    for (const double value : hs::tensor({1e-8, 1.003, 70000}, {3}, {.dtype = dtype}).to_vector<double>()) {
       std::cout << ' ' << value;
+    }
     std::cout << '\n';
   }
 

@@ -274,8 +274,9 @@ class Descent : public hs::optim::Optimizer {
 
  protected:
   void update(const std::vector<hs::optim::Update>& updates) override {
-    for (const auto& u : updates)
+    for (const auto& u : updates) {
       use(u.parameter, u.gradient, u.lr, u.weight_decay, u.state("mean"), u.state("n", hs::Shape()));
+    }
   }
 };
 

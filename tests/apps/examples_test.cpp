@@ -25,8 +25,9 @@ TEST_CASE("the examples learn", "[examples]") {
   CHECK(figure_in(run_example("manual_update"), "loss") < 1e-4);
   CHECK(figure_in(run_example("adahessian"), "accuracy") > 0.9);
   CHECK(figure_in(run_example("mean_teacher"), "accuracy") > 0.95);
-  for (const char* level : {"O0", "O1", "O2", "O3"})
+  for (const char* level : {"O0", "O1", "O2", "O3"}) {
     CHECK(figure_in(run_example("apex_port", level), "accuracy") > 0.95);
+  }
 
   const Finished gan = run_example("gan");
   CHECK(figure_in(gan, "distance") < 0.2);
