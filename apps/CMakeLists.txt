@@ -5,6 +5,4 @@ halfstep_configure(halfstep_program)
 target_compile_definitions(halfstep_program PRIVATE HALFSTEP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(halfstep_program PRIVATE halfstep_data fmt::fmt nlohmann_json::nlohmann_json CLI11::CLI11)
 # No hot loop lives here, and the parsers of flags and JSON take twice as long to build at -O2.
-if(NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
-  target_compile_options(halfstep_program PRIVATE -O1)
-endif()
+target_compile_options(halfstep_program PRIVATE -O1)
