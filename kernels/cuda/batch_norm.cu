@@ -55,19 +55,30 @@ __device__ void sum_rows(const BatchNorm& job, const Mine& my,
                          double (&mine)[Pass::sums][Mine::block_channels / Mine::lanes]) {
   using T = typename Mine::T;
   constexpr int width = Mine::block_channels / Mine::lanes;
+  constexpr int at_once = Pass::inputs == 1 ? 4 : 2;
   T centres[width];
   for (int w = 0; w < width; ++w) centres[w] = Pass::centre(job, my.first + w);
   for (std::int64_t row = my.first_row; row < job.rows;) {
     T run[Pass::sums][width] = {};
-    for (int i = 0; i < short_run && row < job.rows; ++i, row += my.row_stride) {
-      const auto x = my.read(job.inputs[0], row);
-      const auto g = my.read(Pass::inputs > 1 ? job.inputs[1] : nullptr, row);
-      const auto u = my.read(Pass::inputs > 2 ? job.inputs[2] : nullptr, row);
-      const auto y = my.read(Pass::inputs > 1 ? job.gate : nullptr, row);
+    for (int done = 0; done < short_run && row < job.rows; done += at_once) {
+      // Several rows are asked for before any is used, so that their waits overlap.
+      typename Mine::Values x[at_once], g[at_once], u[at_once], y[at_once];
 #pragma unroll
-      for (int w = 0; w < width; ++w) {
-        const T passed = job.gate != nullptr ? formula::Gate()(g[w], y[w]) : g[w];
-        for (int k = 0; k < Pass::sums; ++k) run[k][w] += Pass::term(k, x[w] - centres[w], passed, u[w]);
+      for (int i = 0; i < at_once; ++i) {
+        const std::int64_t from = std::min(row + i * my.row_stride, job.rows - 1);
+        x[i] = my.read(job.inputs[0], from);
+        g[i] = my.read(Pass::inputs > 1 ? job.inputs[1] : nullptr, from);
+        u[i] = my.read(Pass::inputs > 2 ? job.inputs[2] : nullptr, from);
+        y[i] = my.read(Pass::inputs > 1 ? job.gate : nullptr, from);
+      }
+#pragma unroll
+      for (int i = 0; i < at_once; ++i, row += my.row_stride) {
+        if (row >= job.rows) continue;
+#pragma unroll
+        for (int w = 0; w < width; ++w) {
+          const T passed = job.gate != nullptr ? formula::Gate()(g[i][w], y[i][w]) : g[i][w];
+          for (int k = 0; k < Pass::sums; ++k) run[k][w] += Pass::term(k, x[i][w] - centres[w], passed, u[i][w]);
+        }
       }
     }
     for (int k = 0; k < Pass::sums; ++k) {
@@ -78,9 +89,8 @@ __device__ void sum_rows(const BatchNorm& job, const Mine& my,
 
 /// `parts` is (gridDim.y, sums, C).
 template <class Pass, class Stored, int Width>
-__global__ void __launch_bounds__(block_threads)
-    batch_norm_solve(const __grid_constant__ BatchNorm job, volatile double* parts, unsigned* arrivals,
-                     detail::Wide<Stored>* table) {
+__global__ void __launch_bounds__(block_threads) batch_norm_solve(const __grid_constant__ BatchNorm job, double* parts,
+                                                                  unsigned* arrivals, detail::Wide<Stored>* table) {
   const Columns<Stored, Width> my{job.channels};
   const std::int64_t channel = std::int64_t{blockIdx.x} * my.block_channels + threadIdx.x;
   const bool has_channel = threadIdx.x < my.block_channels && channel < job.channels;
@@ -93,15 +103,14 @@ __global__ void __launch_bounds__(block_threads)
       parts[(std::int64_t{blockIdx.y} * Pass::sums + k) * job.channels + channel] = totals[k];
     }
     if (!arrives_last(arrivals + blockIdx.x, gridDim.y)) return;
-    for (int k = 0; k < Pass::sums; ++k) {
-      for (int w = 0; w < Width; ++w) {
-        mine[k][w] = 0;
-        for (std::int64_t part = my.row_in_block; my.first < job.channels && part < gridDim.y; part += my.block_rows) {
-          mine[k][w] += parts[(part * Pass::sums + k) * job.channels + my.first + w];
-        }
+    double gathered[Pass::sums][Width] = {};
+    for (std::int64_t part = my.row_in_block; my.first < job.channels && part < gridDim.y; part += my.block_rows) {
+      for (int k = 0; k < Pass::sums; ++k) {
+        const double* from = parts + (part * Pass::sums + k) * job.channels + my.first;
+        for (int w = 0; w < Width; ++w) gathered[k][w] += __ldcg(from + w);
       }
     }
-    my.fold(mine, totals);
+    my.fold(gathered, totals);
   }
   if (has_channel) Pass::solve(job, channel, totals, table);
 }
@@ -150,12 +159,8 @@ __global__ void track_kernel(const RunningStatistics job) {
 }
 
 bool has_whole_packs(const BatchNorm& job) {
-  std::uintptr_t bits = job.channels * 2;
-  for (const void* data : std::initializer_list<const void*>{job.inputs[0], job.inputs[1], job.inputs[2],
-                                                             job.outputs[0], job.outputs[1], job.gate, job.addend}) {
-    bits |= reinterpret_cast<std::uintptr_t>(data);
-  }
-  return bits % 16 == 0;
+  return job.channels % 8 == 0 && are_aligned({job.inputs[0], job.inputs[1], job.inputs[2], job.outputs[0],
+                                               job.outputs[1], job.gate, job.addend});
 }
 
 template <class Pass, class Stored, int Width>

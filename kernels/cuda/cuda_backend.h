@@ -74,6 +74,8 @@ class CudaBackend final : public Backend {
   void upload(void* data, const void* host, std::size_t bytes, cudaStream_t stream);
   void forbid_in_capture(const char* doing) const;
   void raise_fault();
+  /// Runs the job if it adds whole rows, and says whether it did.
+  bool scatter_rows(const ScatterAdd& job);
   void require_native(const char* op, DType dtype) const;
 
   int index_;

@@ -16,6 +16,7 @@ __global__ void decision_kernel(const Rule rule) {
 }  // namespace
 
 void CudaBackend::run(const Job& job) {
+  if (const auto* scatter = std::get_if<ScatterAdd>(&job); scatter != nullptr && scatter_rows(*scatter)) return;
   std::visit(
       [&]<class Work>(const Work& work) {
         launch(*this, job_kernel<Work>, blocks_for(*this, work.items()), block_threads, work);

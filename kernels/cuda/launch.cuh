@@ -17,6 +17,11 @@ inline unsigned blocks_for(const CudaBackend& backend, std::int64_t items) {
       std::clamp<std::int64_t>(ceil_div(items, block_threads), 1, 4 * backend.resident_blocks()));
 }
 
+/// Whether all of them allow 16-byte accesses.
+inline bool are_aligned(std::initializer_list<const void*> pointers) {
+  return std::ranges::all_of(pointers, [](const void* p) { return reinterpret_cast<std::uintptr_t>(p) % 16 == 0; });
+}
+
 template <class... Parameters, class... Arguments>
 void launch(const CudaBackend& backend, void (*kernel)(Parameters...), dim3 grid, dim3 block,
             const Arguments&... arguments) {
@@ -28,11 +33,27 @@ void launch(const CudaBackend& backend, void (*kernel)(Parameters...), dim3 grid
 __device__ inline std::int64_t first_item() { return std::int64_t{blockIdx.x} * blockDim.x + threadIdx.x; }
 __device__ inline std::int64_t item_stride() { return std::int64_t{gridDim.x} * blockDim.x; }
 
+/// Combines `total` with f(first), f(first + step) and so on, up to `end`. It asks for several values before it uses
+/// any, so that their waits for memory overlap.
+template <int AtOnce, class T, class Combine, class F>
+__device__ T fold_items(T total, Combine combine, std::int64_t first, std::int64_t end, std::int64_t step, const F& f) {
+  for (; first + (AtOnce - 1) * step < end; first += AtOnce * step) {
+    T values[AtOnce];
+#pragma unroll
+    for (int i = 0; i < AtOnce; ++i) values[i] = f(first + i * step);
+    for (const T value : values) total = combine(total, value);
+  }
+#pragma unroll 1
+  for (; first < end; first += step) total = combine(total, f(first));
+  return total;
+}
+
 // These combine a value from each thread, and give all of them the result.
 
-template <class Combine, class T>
+/// With fewer `Lanes`, each group of so many neighbours has a result of its own.
+template <int Lanes = warp_threads, class Combine, class T>
 __device__ T fold_warp(T value, Combine combine) {
-  for (int distance = warp_threads / 2; distance > 0; distance /= 2) {
+  for (int distance = Lanes / 2; distance > 0; distance /= 2) {
     value = combine(value, __shfl_xor_sync(~0U, value, distance));
   }
   return value;

@@ -1,5 +1,6 @@
 // Elementwise ops. Dtypes are chosen at run time, by a branch that all threads take alike, so each formula needs only a
-// few kernels: one with 16-byte loads for dense floating arrays, and one for any layout in each compute type.
+// few kernels: one with 16-byte loads for floating arrays whose lines are dense, and one for any layout in each compute
+// type.
 #include "halfstep/kernels/cuda/launch.cuh"
 
 namespace halfstep::kernels::cuda {
@@ -39,22 +40,24 @@ template <class Formula>
 __global__ void map_packed(const __grid_constant__ Map<float> map) {
   const std::int64_t count = map.walk.count;
   for (std::int64_t first = first_item() * pack_size; first < count; first += item_stride() * pack_size) {
+    const Walk::Offsets at = map.walk.locate(first);
     Pack<float> in[3] = {};
 #pragma unroll
     for (int k = 0; k < Formula::arity; ++k) {
       const auto& array = map.arrays[k + 1];
       if (map.walk.strides[0][k + 1] != 0) {
-        in[k] = Pack<float>::load({array.data, array.dtype}, first, count - first);
+        in[k] = Pack<float>::load({array.data, array.dtype}, at.of[k + 1], count - first);
         continue;
       }
-      const float value = array.data != nullptr ? detail::load<float>(array.data, array.dtype, 0) : array.constant;
+      const float value =
+          array.data != nullptr ? detail::load<float>(array.data, array.dtype, at.of[k + 1]) : array.constant;
       for (float& lane : in[k].values) lane = value;
     }
 #pragma unroll
     for (int lane = 0; lane < pack_size; ++lane) {
       in[0].values[lane] = formula::apply<Formula>(in[0].values[lane], in[1].values[lane], in[2].values[lane]);
     }
-    in[0].store({map.arrays[0].data, map.arrays[0].dtype}, first, count - first);
+    in[0].store({map.arrays[0].data, map.arrays[0].dtype}, at.of[0], count - first);
   }
 }
 
@@ -64,7 +67,7 @@ bool is_packable(const Map<float>& map) {
     if (k > 0 && map.walk.strides[0][k] == 0) continue;
     if (map.walk.strides[0][k] != 1 || detail::widened(array.dtype) != float32) return false;
   }
-  return map.walk.rank == 1 && map.walk.count >= pack_size;
+  return map.walk.rank == 1 ? map.walk.count >= pack_size : map.walk.sizes[0] % pack_size == 0;
 }
 
 template <class Formula, class T>

@@ -36,10 +36,17 @@ __global__ void reduce_kernel(const __grid_constant__ Reduction<T> job) {
   const Walk::Offsets start = job.walk.kept.locate(is_real ? output : 0);
 
   T total = job.identity;
-  for (std::int64_t at = std::int64_t{blockIdx.y} * job.lanes + lane; is_real && at < job.walk.reduced.count;
-       at += std::int64_t{gridDim.y} * job.lanes) {
-    total = Combine()(total, detail::load<T>(job.x, job.x_dtype, start.of[0] + job.walk.reduced.locate(at).of[0]));
-  }
+  const Walk& reduced = job.walk.reduced;
+  detail::visit_dtype(job.x_dtype, [&](auto stored) {
+    const auto* x = static_cast<const decltype(stored)*>(job.x) + start.of[0];
+    const auto fold = [&](const auto& offset_of) {
+      total = fold_items<4>(total, Combine(), std::int64_t{blockIdx.y} * job.lanes + lane, is_real ? reduced.count : 0,
+                            std::int64_t{gridDim.y} * job.lanes,
+                            [&](std::int64_t at) { return detail::convert<T>(x[offset_of(at)]); });
+    };
+    if (reduced.rank == 1) return fold([&](std::int64_t at) { return at * reduced.strides[0][0]; });
+    fold([&](std::int64_t at) { return reduced.locate(at).of[0]; });
+  });
   const auto fold_lanes = [&] {
     for (int half = job.lanes / 2; half > 0; half /= 2) {
       if (lane >= half && lane < 2 * half) totals[thread] = total;
@@ -51,10 +58,8 @@ __global__ void reduce_kernel(const __grid_constant__ Reduction<T> job) {
   if (gridDim.y > 1) {
     if (is_real && lane == 0) job.parts[blockIdx.y * job.walk.kept.count + output] = total;
     if (!arrives_last(job.arrivals + blockIdx.x, gridDim.y)) return;
-    total = job.identity;
-    for (std::int64_t part = lane; is_real && part < gridDim.y; part += job.lanes) {
-      total = Combine()(total, T(job.parts[part * job.walk.kept.count + output]));
-    }
+    total = fold_items<4>(job.identity, Combine(), lane, is_real ? gridDim.y : 0, job.lanes,
+                          [&](std::int64_t part) { return T(job.parts[part * job.walk.kept.count + output]); });
     fold_lanes();
   }
   if (is_real && lane == 0) detail::store(job.out, job.out_dtype, start.of[1], total / job.divisor);
@@ -73,7 +78,7 @@ void launch_reduction(const CudaBackend& backend, Reduction<T> job) {
       length / 4, job.lanes_are_adjacent ? block_threads : block_threads / power_of_two_for(outputs, warp_threads));
   const std::int64_t blocks = ceil_div(outputs, block_threads / job.lanes);
   const std::int64_t splits =
-      std::max<std::int64_t>(std::min(length / (16 * job.lanes), backend.resident_blocks() / blocks), 1);
+      std::max<std::int64_t>(std::min(length / (8 * job.lanes), backend.resident_blocks() / blocks), 1);
   const std::shared_ptr<void> parts = backend.scratch(splits > 1 ? splits * outputs * sizeof(T) : 0);
   job.parts = static_cast<T*>(parts.get());
   job.arrivals = backend.arrivals();

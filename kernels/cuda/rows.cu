@@ -4,88 +4,109 @@
 namespace halfstep::kernels::cuda {
 namespace {
 
-template <class T>
-class Group {
- public:
-  __device__ Group(std::int64_t width, int size)
-      : width_(width), size_(size), lane_(static_cast<int>(threadIdx.x) % size) {}
+template <int Size>
+struct Threads {
+  template <class T>
+  class Team {
+   public:
+    __device__ explicit Team(std::int64_t width) : width_(width) {}
 
-  __device__ auto read(const Rows& rows, std::int64_t row) const {
-    return by_column([rows, first = row * width_](std::int64_t i) {
-      return detail::visit_floating(rows.dtype, [&](auto stored) {
-        return detail::convert<T>(static_cast<const decltype(stored)*>(rows.data)[first + i]);
+    // Choosing among values, and not among branches, lets the loads of several columns be under way at once.
+    __device__ auto read(const Rows& rows, std::int64_t row) const {
+      return by_column([rows, first = row * width_](std::int64_t i) -> T {
+        if constexpr (std::is_same_v<T, double>) {
+          return detail::load<T>(rows.data, rows.dtype, first + i);
+        } else {
+          const bool is_wide = rows.dtype == DType::float32;
+          const float wide = is_wide ? static_cast<const float*>(rows.data)[first + i] : 0;
+          const std::uint16_t bits = is_wide ? 0 : static_cast<const std::uint16_t*>(rows.data)[first + i];
+          const float half = detail::Half{bits}.widen();
+          return is_wide ? wide : (rows.dtype == DType::float16 ? half : detail::BFloat16{bits}.widen());
+        }
       });
-    });
-  }
+    }
 
-  template <class F>
-  __device__ auto exp(const F& f) const {
-    return by_column([f](std::int64_t i) { return std::exp(f(i)); });
-  }
+    template <class F>
+    __device__ auto exp(const F& f) const {
+      return by_column([f](std::int64_t i) { return std::exp(f(i)); });
+    }
 
-  template <class F>
-  __device__ T sum(const F& f) const {
-    return fold(T(0), formula::Add(), f);
-  }
+    template <class F>
+    __device__ T sum(const F& f) const {
+      return fold(T(0), formula::Add(), f);
+    }
 
-  template <class F>
-  __device__ T max(const F& f) const {
-    return fold(T(-INFINITY), formula::Maximum(), f);
-  }
+    template <class F>
+    __device__ T max(const F& f) const {
+      return fold(T(-INFINITY), formula::Maximum(), f);
+    }
 
-  template <class F>
-  __device__ void write(const Rows& rows, std::int64_t row, const F& f) const {
-    for (std::int64_t i = lane_; i < width_; i += size_) store(rows, row * width_ + i, f(i));
-  }
+    template <class F>
+    __device__ void write(const Rows& rows, std::int64_t row, const F& f) const {
+      for (std::int64_t first = lane(); first < width_; first += at_once * Size) {
+        T values[at_once];
+#pragma unroll
+        for (int i = 0; i < at_once; ++i) values[i] = f(std::min(first + i * Size, width_ - 1));
+        detail::visit_floating(rows.dtype, [&](auto stored) {
+          auto* to = static_cast<decltype(stored)*>(rows.data) + row * width_ + first;
+          for (int i = 0; i < at_once; ++i) {
+            if (first + i * Size < width_) to[i * Size] = detail::convert<decltype(stored)>(values[i]);
+          }
+        });
+      }
+    }
 
-  __device__ void put(const Rows& rows, std::int64_t row, T value) const {
-    if (lane_ == 0) store(rows, row, value);
-  }
+    __device__ void put(const Rows& rows, std::int64_t row, T value) const {
+      if (lane() == 0) detail::store(rows.data, rows.dtype, row, value);
+    }
 
- private:
-  template <class F>
-  struct Columns {
-    __device__ T operator[](std::int64_t i) const { return f(i); }
-    F f;
+   private:
+    static constexpr int at_once = std::is_same_v<T, double> ? 1 : 8;
+
+    template <class F>
+    struct Columns {
+      __device__ T operator[](std::int64_t i) const { return f(i); }
+      F f;
+    };
+
+    template <class F>
+    __device__ static Columns<F> by_column(const F& f) {
+      return {f};
+    }
+
+    __device__ static int lane() { return static_cast<int>(threadIdx.x) % Size; }
+
+    template <class Combine, class F>
+    __device__ T fold(T total, Combine combine, const F& f) const {
+      total = fold_items<at_once>(total, combine, lane(), width_, Size, f);
+      return Size == warp_threads ? fold_warp(total, combine) : fold_block(total, combine);
+    }
+
+    std::int64_t width_;
   };
-
-  template <class F>
-  __device__ static Columns<F> by_column(const F& f) {
-    return {f};
-  }
-
-  __device__ static void store(const Rows& rows, std::int64_t index, T value) {
-    detail::visit_floating(rows.dtype, [&](auto stored) {
-      static_cast<decltype(stored)*>(rows.data)[index] = detail::convert<decltype(stored)>(value);
-    });
-  }
-
-  template <class Combine, class F>
-  __device__ T fold(T total, Combine combine, const F& f) const {
-    for (std::int64_t i = lane_; i < width_; i += size_) total = combine(total, f(i));
-    return size_ == warp_threads ? fold_warp(total, combine) : fold_block(total, combine);
-  }
-
-  std::int64_t width_;
-  int size_;
-  int lane_;
 };
 
-template <class T, class Kernel>
-__global__ void rows_kernel(const __grid_constant__ Kernel kernel, int team_size) {
-  Group<T> team(kernel.shape.width, team_size);
-  const std::int64_t row = first_item() / team_size;
+template <class T, int Size, class Kernel>
+__global__ void __launch_bounds__(block_threads) rows_kernel(const __grid_constant__ Kernel kernel) {
+  typename Threads<Size>::template Team<T> team(kernel.shape.width);
+  const std::int64_t row = first_item() / Size;
   if (row < kernel.shape.rows) kernel(team, row);
+}
+
+template <int Size, class Kernel>
+void launch_rows(const CudaBackend& backend, const Kernel& kernel) {
+  launch(backend,
+         kernel.shape.compute == float64 ? rows_kernel<double, Size, Kernel> : rows_kernel<float, Size, Kernel>,
+         ceil_div(kernel.shape.rows * Size, block_threads), block_threads, kernel);
 }
 
 }  // namespace
 
 void CudaBackend::for_each_row(const RowKernel& kernel) {
   std::visit(
-      [&]<class Kernel>(const Kernel& chosen) {
-        const int team_size = chosen.shape.width <= 1024 ? warp_threads : block_threads;
-        launch(*this, chosen.shape.compute == float64 ? rows_kernel<double, Kernel> : rows_kernel<float, Kernel>,
-               ceil_div(chosen.shape.rows * team_size, block_threads), block_threads, chosen, team_size);
+      [&](const auto& chosen) {
+        chosen.shape.width < 2048 ? launch_rows<warp_threads>(*this, chosen)
+                                  : launch_rows<block_threads>(*this, chosen);
       },
       kernel);
 }
