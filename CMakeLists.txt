@@ -39,9 +39,12 @@ function(halfstep_configure target)
   target_compile_features(${target} PRIVATE cxx_std_20)
   target_compile_options(${target} PRIVATE
     $<$<COMPILE_LANGUAGE:CXX>:-Wall -Wextra -Wpedantic $<$<BOOL:${HALFSTEP_WERROR}>:-Werror>>)
-  # GCC 12 sees overlapping copies in std::string where there are none (its bug 105329).
+  # Two warnings are about the standard library's own code. GCC 12 sees overlapping copies in std::string (its bug
+  # 105329), and Clang 19 objects to what libstdc++'s stable_sort calls.
   if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
     target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wno-restrict>)
+  elseif(CMAKE_CXX_COMPILER_ID STREQUAL Clang AND CMAKE_CXX_COMPILER_VERSION VERSION_GREATER_EQUAL 19)
+    target_compile_options(${target} PRIVATE $<$<COMPILE_LANGUAGE:CXX>:-Wno-deprecated-declarations>)
   endif()
 endfunction()
 

@@ -48,6 +48,8 @@ inline constexpr Row dispatch_table[] = {
     {Op::relu, Rule::as_given},
     {Op::relu_backward, Rule::as_given},
     {Op::tanh, Rule::as_given},
+    {Op::sin, Rule::as_given},
+    {Op::cos, Rule::as_given},
     {Op::erf, Rule::as_given},
     {Op::sigmoid, Rule::as_given},
     {Op::gelu, Rule::as_given},

@@ -32,24 +32,19 @@ StateDict take_under(const std::string& prefix, StateDict& state) {
   return part;
 }
 
-std::string setting_text(const Json& value) {
-  if (value.is_null() || (value.is_array() && value.empty())) return "not given";
-  return value.is_string() ? fmt::format("'{}'", value.get<std::string>()) : dump(value);
-}
-
 void require_same_settings(const Json& saved, const Json& settings) {
   const Json now = Json::parse(dump(settings));  // As they would be saved.
   std::string changes;
   for (const auto& [flag, value] : now.items()) {
     const Json before = saved.value(flag, Json());
     if (before != value) {
-      changes += fmt::format("\n  {} was {}, and is now {}", flag, setting_text(before), setting_text(value));
+      changes +=
+          fmt::format("\n  {} was {}, and is now {}", flag, detail::setting_text(before), detail::setting_text(value));
     }
   }
   require(changes.empty(),
           "the run cannot be resumed, and is left as it is, since these have changed:{}\nIts report.html has the "
-          "command that "
-          "began it. To train on with other settings, start a new run with --weights and this folder.",
+          "command that began it. To train on with other settings, start a new run with --weights and this folder.",
           changes);
 }
 

@@ -1,5 +1,6 @@
 #include "halfstep/apps/order.h"
 
+#include <algorithm>
 #include <numeric>
 
 #include "halfstep/autograd/ops/factories.h"

@@ -20,8 +20,10 @@ void require_same_work(const nn::Module& model, Json settings) {
   for (const Tensor& weight : weights) count += weight.numel();
   // Each machine may keep the files in another place, and round a sum in another way.
   settings.erase("--weights");
+  const double norm = std::sqrt(detail::sum_of_squares(weights, device).item());
+  const double first = detail::gather_json(world(), norm)[0];
   settings["the model (--weights)"] =
-      fmt::format("{} weights of norm {:.6g}", count, std::sqrt(detail::sum_of_squares(weights, device).item()));
+      fmt::format("{} weights of norm {:.8g}", count, std::abs(norm - first) <= 1e-6 * first ? first : norm);
   settings["the device"] = device.is_cpu() ? "the CPU" : "a GPU";
   detail::require_alike(world(), settings);
 }

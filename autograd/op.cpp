@@ -47,9 +47,14 @@ std::vector<std::string> op_names() {
 }
 
 std::optional<Op> find_op(const std::string& name) {
-  const std::vector<std::string> names = op_names();
-  const auto found = std::ranges::find(names, name);
-  return found != names.end() ? std::optional(static_cast<Op>(found - names.begin())) : std::nullopt;
+  if (const auto found = std::ranges::find(built_in_names, name); found != built_in_names.end()) {
+    return static_cast<Op>(found - built_in_names.begin());
+  }
+  auto& [mutex, entries] = Registry::get();
+  const std::scoped_lock lock(mutex);
+  const auto found = std::ranges::find(entries, name, &Registry::Entry::name);
+  if (found == entries.end()) return std::nullopt;
+  return static_cast<Op>(std::ssize(built_in_names) + (found - entries.begin()));
 }
 
 Op register_op(const std::string& name, std::uint8_t rule) {

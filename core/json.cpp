@@ -42,6 +42,12 @@ Json read_json(const std::filesystem::path& path) {
   }
 }
 
+std::string setting_text(const Json& value) {
+  if (value.is_null() || (value.is_array() && value.empty())) return "not given";
+  if (value.is_string()) return fmt::format("'{}'", value.get<std::string>());
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
 Tensor json_to_tensor(const Json& value) {
   const std::string text = value.dump(-1, ' ', false, Json::error_handler_t::replace);
   Tensor bytes = empty({std::ssize(text)}, uint8, Device::cpu());

@@ -21,6 +21,9 @@ Json parse_json(std::string_view text);
 /// A file of settings, which holds one object.
 Json read_json(const std::filesystem::path& path);
 
+/// A setting's value, as a message shows it.
+std::string setting_text(const Json& value);
+
 /// As its bytes, so that it can be saved in one file with tensors.
 Tensor json_to_tensor(const Json& value);
 Json json_from_tensor(const Tensor& bytes);

@@ -111,10 +111,10 @@ std::string write_header(const std::vector<std::pair<std::string, Tensor>>& tens
 
 }  // namespace
 
-void save(const std::filesystem::path& path, const StateDict& state) {
+void save(const std::string& path, const StateDict& state) {
   for (const auto& [name, tensor] : state) {
-    require(tensor.defined(), "{}: tensor '{}' is undefined, so nothing was saved", path.string(), name);
-    require(name != metadata_key, "{}: the format reserves the name {}", path.string(), name);
+    require(tensor.defined(), "{}: tensor '{}' is undefined, so nothing was saved", path, name);
+    require(name != metadata_key, "{}: the format reserves the name {}", path, name);
   }
   // Widest first keeps every tensor aligned for readers that map the file.
   std::vector<std::pair<std::string, Tensor>> tensors(state.begin(), state.end());
@@ -133,7 +133,7 @@ void save(const std::filesystem::path& path, const StateDict& state) {
   file.commit();
 }
 
-StateDict load(const std::filesystem::path& path) {
+StateDict load(const std::string& path) {
   std::ifstream file = detail::open_for_reading(path);
   try {
     StateDict state;
@@ -145,7 +145,7 @@ StateDict load(const std::filesystem::path& path) {
     }
     return state;
   } catch (const Error& error) {
-    fail("{}: {}", path.string(), error.what());
+    fail("{}: {}", path, error.what());
   }
 }
 

@@ -1,15 +1,15 @@
 #pragma once
 
-#include <filesystem>
+#include <string>
 
 #include "halfstep/core/tensor.h"
 
 namespace halfstep {
 
 /// Writes a safetensors file, whole or not at all. Tensors may be on any device and have any strides.
-void save(const std::filesystem::path& path, const StateDict& state);
+void save(const std::string& path, const StateDict& state);
 
 /// Reads a safetensors file onto the CPU.
-StateDict load(const std::filesystem::path& path);
+StateDict load(const std::string& path);
 
 }  // namespace halfstep

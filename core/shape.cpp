@@ -1,5 +1,6 @@
 #include "halfstep/core/shape.h"
 
+#include <algorithm>
 #include <ostream>
 
 #include "halfstep/core/check.h"

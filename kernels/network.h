@@ -18,7 +18,7 @@ class Collectives {
 
   /// Begins to replace FP32 or FP64 values by their sum over the ranks, who all get the same bits.
   virtual void start_sum(const Flat& values) = 0;
-  /// Lends the sums a moment of this thread, without which they may stand still.
+  /// Lends the messages a moment of this thread, without which they may stand still.
   virtual void advance() {}
   /// Only work that is issued after this may touch the values.
   virtual void finish_sums() = 0;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "halfstep/core/check.h"
 #include "halfstep/optim/optimizer_core.h"
@@ -22,27 +23,27 @@ std::vector<Slot*> trained_slots(OptimizerCore& core) {
   return slots;
 }
 
-Json scaler_note(const amp::GradScaler& scaler) {
-  const kernels::ScalerState s = scaler.impl().read();
-  return {{"least", {s.scale, s.last_scale, s.clean_steps}},
-          {"most", {s.scaled_passes, s.backed_off, s.trouble, s.step_trouble}}};
-}
+using ScalerNote = std::array<double, sizeof(kernels::ScalerState) / sizeof(double)>;
+
+ScalerNote note_of(const amp::GradScaler& scaler) { return std::bit_cast<ScalerNote>(scaler.impl().read()); }
 
 /// As if one process had made all the ranks' passes: the lowest scale, and the worst trouble.
 void merge_scaler(const amp::GradScaler& scaler, const std::vector<Json>& notes, const char* key) {
-  std::array<double, 3> least = notes[0][key]["least"];
-  std::array<double, 4> most = notes[0][key]["most"];
+  const auto state_in = [&](const Json& note) {
+    return std::bit_cast<kernels::ScalerState>(note[key].get<ScalerNote>());
+  };
+  kernels::ScalerState all = state_in(notes[0]);
   for (const Json& note : notes) {
-    for (std::size_t i = 0; i < least.size(); ++i) least[i] = std::min<double>(least[i], note[key]["least"][i]);
-    for (std::size_t i = 0; i < most.size(); ++i) most[i] = std::max<double>(most[i], note[key]["most"][i]);
+    const kernels::ScalerState one = state_in(note);
+    all = {.scale = std::min(all.scale, one.scale),
+           .clean_steps = std::min(all.clean_steps, one.clean_steps),
+           .scaled_passes = std::max(all.scaled_passes, one.scaled_passes),
+           .backed_off = std::max(all.backed_off, one.backed_off),
+           .trouble = std::max(all.trouble, one.trouble),
+           .step_trouble = std::max(all.step_trouble, one.step_trouble),
+           .last_scale = std::min(all.last_scale, one.last_scale)};
   }
-  scaler.impl().write({.scale = least[0],
-                       .clean_steps = least[2],
-                       .scaled_passes = most[0],
-                       .backed_off = most[1],
-                       .trouble = most[2],
-                       .step_trouble = most[3],
-                       .last_scale = least[1]});
+  scaler.impl().write(all);
 }
 
 }  // namespace
@@ -119,8 +120,8 @@ Averager::Agreement Averager::agree() {
     own["gradients"].push_back(i);
     if (trained_[i]->curvature.defined()) own["curvatures"].push_back(i);
   }
-  own["scaler"] = scaler_note(core_.pass_scaler);
-  if (core_.curvature) own["probe_scaler"] = scaler_note(core_.curvature->scaler());
+  own["scaler"] = note_of(core_.pass_scaler);
+  if (core_.curvature) own["probe_scaler"] = note_of(core_.curvature->scaler());
 
   std::vector<Json> notes = gather_json(world_, own);
   Agreement agreement{std::vector<bool>(trained_.size()), std::vector<bool>(trained_.size())};

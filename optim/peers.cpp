@@ -19,11 +19,6 @@ std::string allowed_cores() {
   return cores;
 }
 
-std::string value_text(const Json& value) {
-  if (value.is_null()) return "not given";
-  return value.is_string() ? value.get<std::string>() : value.dump(-1, ' ', false, Json::error_handler_t::replace);
-}
-
 }  // namespace
 
 // Ranks compete for the cores and the GPUs that they both see. A launcher may have given each its own.
@@ -61,8 +56,8 @@ void require_alike(const optim::World& world, const Json& settings) {
   for (const auto& [key, first] : all[0].items()) {
     const auto other = std::ranges::find_if(all, [&](const Json& own) { return own.value(key, Json()) != first; });
     if (other == all.end() || std::ranges::count(lines, '\n') >= most_lines) continue;
-    lines += fmt::format("\n  {}: {} on rank 0, but {} on rank {}", key, value_text(first),
-                         value_text(other->value(key, Json())), other - all.begin());
+    lines += fmt::format("\n  {}: {} on rank 0, but {} on rank {}", key, setting_text(first),
+                         setting_text(other->value(key, Json())), other - all.begin());
   }
   require(lines.empty(), "the ranks must be alike, and these differ:{}", lines);
 }

@@ -2,6 +2,7 @@
 
 // Debian 12 has Catch2 2.
 #if __has_include(<catch2/catch_test_macros.hpp>)
+#include <algorithm>
 #include <catch2/catch_session.hpp>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>

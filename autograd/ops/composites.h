@@ -2,7 +2,6 @@
 // lines here and nothing anywhere else.
 #pragma once
 
-#include <algorithm>
 #include <cstdint>
 #include <string>
 #include <utility>
@@ -33,9 +32,7 @@ inline Tensor tril(const Tensor& x, std::int64_t diagonal = 0) {
 inline std::vector<Tensor> split(const Tensor& x, std::int64_t size, std::int64_t dim = 0) {
   if (size <= 0) throw Error("split: the size must be above 0, got " + std::to_string(size));
   std::vector<Tensor> parts;
-  for (std::int64_t at = 0; at < std::max<std::int64_t>(x.size(dim), 1); at += size) {
-    parts.push_back(narrow(x, dim, at, std::min(size, x.size(dim) - at)));
-  }
+  for (std::int64_t at = 0; at == 0 || at < x.size(dim); at += size) parts.push_back(slice(x, dim, at, at + size));
   return parts;
 }
 

@@ -133,6 +133,15 @@ Tensor tanh(const Tensor& x) {
   return pointwise(Op::tanh, formula::Tanh(), {x}, {{keep::y, [](const Point& p) { return p.dy * (1 - p.y * p.y); }}});
 }
 
+Tensor sin(const Tensor& x) {
+  return pointwise(Op::sin, formula::Sin(), {x}, {{keep::x0, [](const Point& p) { return p.dy * cos(p.a.tensor()); }}});
+}
+
+Tensor cos(const Tensor& x) {
+  return pointwise(Op::cos, formula::Cos(), {x},
+                   {{keep::x0, [](const Point& p) { return -p.dy * sin(p.a.tensor()); }}});
+}
+
 Tensor erf(const Tensor& x) {
   return pointwise(
       Op::erf, formula::Erf(), {x},

@@ -1,5 +1,6 @@
 #include "halfstep/autograd/ops/resizing.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "halfstep/autograd/call.h"

@@ -6,6 +6,9 @@
 #include <dlfcn.h>
 #include <nccl.h>
 
+#include <thread>
+#include <utility>
+
 #define HALFSTEP_NCCL(function) reinterpret_cast<decltype(&(function))>(find_in_nccl(#function))
 
 namespace halfstep::kernels::cuda {
@@ -29,12 +32,12 @@ void check_nccl(ncclResult_t status, const char* doing) {
 /// ends: destroying a communicator waits for the other ranks, which may have failed.
 class Nccl final : public Collectives {
  public:
-  Nccl(const CudaBackend& backend, Network& network) : backend_(backend) {
+  Nccl(const CudaBackend& backend, Network& network) : backend_(backend), network_(network) {
     const OnDevice current(backend_.index());
     ncclUniqueId id{};
     if (network.rank() == 0) check_nccl(HALFSTEP_NCCL(ncclGetUniqueId)(&id), "to start");
     network.broadcast(&id, sizeof id);
-    check_nccl(HALFSTEP_NCCL(ncclCommInitRank)(&ranks_, network.size(), id, network.rank()), "to connect the GPUs");
+    settle(HALFSTEP_NCCL(ncclCommInitRank)(&ranks_, network.size(), id, network.rank()), "to connect the GPUs");
     int lowest = 0;
     int highest = 0;
     check(cudaDeviceGetStreamPriorityRange(&lowest, &highest), "to create a stream");
@@ -45,20 +48,20 @@ class Nccl final : public Collectives {
   void start_sum(const Flat& values) override {
     const OnDevice current(backend_.index());
     follow_kernels();
-    check_nccl(
-        HALFSTEP_NCCL(ncclAllReduce)(values.data, values.data, values.size,
-                                     values.dtype == float64 ? ncclFloat64 : ncclFloat32, ncclSum, ranks_, stream_),
-        "to sum gradients");
+    settle(HALFSTEP_NCCL(ncclAllReduce)(values.data, values.data, values.size,
+                                        values.dtype == float64 ? ncclFloat64 : ncclFloat32, ncclSum, ranks_, stream_),
+           "to sum gradients");
   }
 
-  // A network that fails leaves NCCL's kernels spinning, and says so only to those who ask.
+  // A network that fails leaves NCCL's kernels spinning, and says so only to those who ask. Meanwhile MPI must be
+  // called too, since another rank may need that to get as far as its own sum.
   void finish_sums() override {
     const OnDevice current(backend_.index());
     while (cudaStreamQuery(stream_) == cudaErrorNotReady) {
-      ncclResult_t state = ncclSuccess;
-      check_nccl(HALFSTEP_NCCL(ncclCommGetAsyncError)(ranks_, &state), "to report its state");
-      if (state != ncclSuccess) HALFSTEP_NCCL(ncclCommAbort)(ranks_);
-      check_nccl(state, "while ranks exchanged tensors");
+      cudaGetLastError();  // Being busy is no error.
+      settle(state(), "while ranks exchanged tensors");
+      network_.advance();
+      std::this_thread::yield();
     }
     check(cudaStreamSynchronize(stream_), "while ranks exchanged tensors");
   }
@@ -66,17 +69,31 @@ class Nccl final : public Collectives {
   void broadcast(void* data, std::size_t bytes) override {
     const OnDevice current(backend_.index());
     follow_kernels();
-    check_nccl(HALFSTEP_NCCL(ncclBroadcast)(data, data, bytes, ncclUint8, 0, ranks_, stream_), "to copy weights");
+    settle(HALFSTEP_NCCL(ncclBroadcast)(data, data, bytes, ncclUint8, 0, ranks_, stream_), "to copy weights");
     finish_sums();
   }
 
  private:
+  ncclResult_t state() const {
+    ncclResult_t state = ncclSuccess;
+    check_nccl(HALFSTEP_NCCL(ncclCommGetAsyncError)(ranks_, &state), "to report its state");
+    return state;
+  }
+
+  /// With NCCL_COMM_BLOCKING=0 a call returns before it is done. A failure is fatal to the communicator.
+  void settle(ncclResult_t status, const char* doing) {
+    while (status == ncclInProgress) status = state();
+    if (status != ncclSuccess && ranks_ != nullptr) HALFSTEP_NCCL(ncclCommAbort)(std::exchange(ranks_, nullptr));
+    check_nccl(status, doing);
+  }
+
   void follow_kernels() const {
     check(cudaEventRecord(reached_, backend_.stream()), "to record an event");
     check(cudaStreamWaitEvent(stream_, reached_), "to wait for an event");
   }
 
   const CudaBackend& backend_;
+  Network& network_;
   ncclComm_t ranks_ = nullptr;
   cudaStream_t stream_ = nullptr;
   cudaEvent_t reached_ = nullptr;

@@ -54,6 +54,7 @@ class MpiNetwork final : public Network {
   void advance() override {
     int done = 0;
     MPI_Testall(static_cast<int>(sums_.size()), sums_.data(), &done, MPI_STATUSES_IGNORE);
+    if (sums_.empty()) MPI_Iprobe(MPI_ANY_SOURCE, MPI_ANY_TAG, all_, &done, MPI_STATUS_IGNORE);
   }
 
   void finish_sums() override {

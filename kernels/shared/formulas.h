@@ -30,6 +30,8 @@ struct Log : OnReals<1> { template <class T> HALFSTEP_SHARED T operator()(T x) c
 struct Sqrt : OnReals<1> { template <class T> HALFSTEP_SHARED T operator()(T x) const { return std::sqrt(x); } };
 struct Rsqrt : OnReals<1> { template <class T> HALFSTEP_SHARED T operator()(T x) const { return 1 / std::sqrt(x); } };
 struct Tanh : OnReals<1> { template <class T> HALFSTEP_SHARED T operator()(T x) const { return std::tanh(x); } };
+struct Sin : OnReals<1> { template <class T> HALFSTEP_SHARED T operator()(T x) const { return std::sin(x); } };
+struct Cos : OnReals<1> { template <class T> HALFSTEP_SHARED T operator()(T x) const { return std::cos(x); } };
 struct Erf : OnReals<1> { template <class T> HALFSTEP_SHARED T operator()(T x) const { return std::erf(x); } };
 
 struct Add : OnNumbers<2> { template <class T> HALFSTEP_SHARED T operator()(T a, T b) const { return a + b; } };
@@ -154,15 +156,16 @@ struct Product : OnReals<3> {
   }
 };
 
-using Any =
-    std::variant<Copy, Neg, Abs, Sign, Relu, Exp, Log, Sqrt, Rsqrt, Tanh, Erf, Sigmoid, Gelu, GeluSlope, Softplus, Add,
-                 Sub, Mul, Div, Pow, Maximum, Minimum, Equal, Unequal, Less, AtMost, Gate, ScaledGate, Where, Product>;
+using Any = std::variant<Copy, Neg, Abs, Sign, Relu, Exp, Log, Sqrt, Rsqrt, Tanh, Sin, Cos, Erf, Sigmoid, Gelu,
+                         GeluSlope, Softplus, Add, Sub, Mul, Div, Pow, Maximum, Minimum, Equal, Unequal, Less, AtMost,
+                         Gate, ScaledGate, Where, Product>;
 
 // The ops that run them, for autograd/op.h.
 // clang-format off
 #define HALFSTEP_ELEMENTWISE_OPS(X)                                                                             \
   X(add) X(sub) X(mul) X(div) X(neg) X(abs) X(sign) X(maximum) X(minimum) X(where) X(compare) X(pow) X(exp)     \
-  X(log) X(sqrt) X(rsqrt) X(relu) X(relu_backward) X(tanh) X(erf) X(sigmoid) X(gelu) X(gelu_backward) X(softplus)
+  X(log) X(sqrt) X(rsqrt) X(relu) X(relu_backward) X(tanh) X(sin) X(cos) X(erf) X(sigmoid) X(gelu)              \
+  X(gelu_backward) X(softplus)
 // clang-format on
 
 /// Calls a formula with as many of the three operands as it takes.

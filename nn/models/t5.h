@@ -3,7 +3,6 @@
 #pragma once
 
 #include <cstdint>
-#include <filesystem>
 #include <memory>
 #include <optional>
 #include <string>
@@ -41,7 +40,7 @@ struct T5Options {
   bool recompute = false;
 };
 
-T5Options read_t5_config(const std::filesystem::path& path);
+T5Options read_t5_config(const std::string& path);
 
 struct T5LoadOptions {
   /// By default the config's.
@@ -65,9 +64,9 @@ class T5 : public Layer<T5> {
 
   /// From a folder with config.json and model.safetensors, or a safetensors file beside a config.json. The head is
   /// untied exactly when the weights hold an `lm_head.weight` that differs from the embedding.
-  static std::unique_ptr<T5> load(const std::filesystem::path& path, const T5LoadOptions& options = {});
+  static std::unique_ptr<T5> load(const std::string& path, const T5LoadOptions& options = {});
   /// Writes those two files.
-  void save(const std::filesystem::path& folder) const;
+  void save(const std::string& folder) const;
   /// The text of config.json.
   std::string config() const;
   const T5Options& options() const { return options_; }

@@ -67,19 +67,19 @@ void untangle(StateDict& state) {
 
 }  // namespace
 
-T5Options read_t5_config(const fs::path& path) {
+T5Options read_t5_config(const std::string& path) {
   const Json config = detail::read_json(path);
   const auto read = [&](const char* key, auto& field) {
     if (!config.contains(key) || config[key].is_null()) return;
     try {
       config[key].get_to(field);
     } catch (const Json::exception& error) {
-      fail("{}: {} is wrong: {}", path.string(), key, error.what());
+      fail("{}: {} is wrong: {}", path, key, error.what());
     }
   };
   std::string type = config.contains("d_kv") ? "t5" : "not given";
   read("model_type", type);
-  require(type == "t5" || type == "mt5", "{}: the model is not a T5: its model_type is {}", path.string(), type);
+  require(type == "t5" || type == "mt5", "{}: the model is not a T5: its model_type is {}", path, type);
 
   T5Options options;
   for_each_key(options, read);
@@ -90,17 +90,17 @@ T5Options read_t5_config(const fs::path& path) {
   return options;
 }
 
-std::unique_ptr<T5> T5::load(const fs::path& path, const T5LoadOptions& options) {
-  require(fs::exists(path), "{}: there is no such file or folder", path.string());
+std::unique_ptr<T5> T5::load(const std::string& path, const T5LoadOptions& options) {
+  require(fs::exists(path), "{}: there is no such file or folder", path);
   const bool is_folder = fs::is_directory(path);
-  const fs::path config = (is_folder ? path : path.parent_path()) / "config.json";
+  const fs::path config = (is_folder ? fs::path(path) : fs::path(path).parent_path()) / "config.json";
   require(fs::exists(config), "{}: it is missing. It gives the model's shape, and belongs beside the weights.",
           config.string());
   T5Options shape = read_t5_config(config);
   shape.dropout_rate = options.dropout_rate.value_or(shape.dropout_rate);
   shape.recompute = options.recompute;
 
-  const fs::path file = is_folder ? find_weights(path) : path;
+  const fs::path file = is_folder ? find_weights(path) : fs::path(path);
   StateDict state = halfstep::load(file);
   try {
     untangle(state);
@@ -109,7 +109,7 @@ std::unique_ptr<T5> T5::load(const fs::path& path, const T5LoadOptions& options)
     model->load_state_dict(state);
     return model;
   } catch (const Error& error) {
-    fail("{}: {}", path.string(), error.what());
+    fail("{}: {}", path, error.what());
   }
 }
 
@@ -121,10 +121,10 @@ std::string T5::config() const {
   return config.dump(2) + '\n';
 }
 
-void T5::save(const fs::path& folder) const {
+void T5::save(const std::string& folder) const {
   detail::make_folder(folder);
-  detail::write_file(folder / "config.json", config());
-  halfstep::save(folder / "model.safetensors", state_dict());
+  detail::write_file(fs::path(folder) / "config.json", config());
+  halfstep::save(fs::path(folder) / "model.safetensors", state_dict());
 }
 
 }  // namespace halfstep::nn

@@ -65,9 +65,9 @@ void elementwise(Tensor x) {
   const hs::Operand two = 2;
   use(hs::add(x, two), hs::sub(1, x), hs::mul(x, x), hs::div(x, 2.0), hs::pow(x, 2), hs::neg(x), hs::abs(x),
       hs::sign(x), hs::exp(x), hs::log(x), hs::sqrt(x), hs::rsqrt(x), hs::tanh(x), hs::erf(x), hs::sigmoid(x),
-      hs::softplus(x), hs::silu(x), hs::lerp(x, x, 0.5), hs::gelu(x, hs::GeluOptions{.approximate = true}), hs::relu(x),
-      hs::leaky_relu(x, 0.2), hs::maximum(x, 0), hs::minimum(x, x), hs::clamp(x, 0, 1), hs::where(x, x, 0),
-      hs::dropout(x, 0.1, true));
+      hs::sin(x), hs::cos(x), hs::softplus(x), hs::silu(x), hs::lerp(x, x, 0.5),
+      hs::gelu(x, hs::GeluOptions{.approximate = true}), hs::relu(x), hs::leaky_relu(x, 0.2), hs::maximum(x, 0),
+      hs::minimum(x, x), hs::clamp(x, 0, 1), hs::where(x, x, 0), hs::dropout(x, 0.1, true));
   use(hs::eq(x, 0), hs::ne(x, 0), hs::lt(x, 0), hs::le(x, 0), hs::gt(x, 0), hs::ge(x, 0), hs::isnan(x), hs::isfinite(x),
       hs::logical_and(x, x), hs::logical_or(x, x), hs::logical_not(x));
   use(-x, x + 1, 1 - x, x * x, x / 2, x == 0, x != 0, (x < 0), x <= 0, (x > 0), x >= 0);

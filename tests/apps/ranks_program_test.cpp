@@ -108,8 +108,8 @@ TEST_CASE("ranks that differ, or fail alone, stop the job and say why", "[ranks]
   const std::string first = "t5 train --device cpu --weights t5 --data pairs.tsv --steps 2 --out run : ";
   place.check_refused(
       first + "t5 train --device cpu --weights doubled --data other.tsv --steps 2 --out run --lr 0.5", 1,
-      {"the training data (--data): 9 pairs", "--lr: 0.0005 on rank 0, but 0.5 on rank 1", "the model (--weights)"});
-  place.check_refused(first + "info", 1, {"the command: t5 train on rank 0, but info on rank 1"});
+      {"the training data (--data): '9 pairs", "--lr: 0.0005 on rank 0, but 0.5 on rank 1", "the model (--weights)"});
+  place.check_refused(first + "info", 1, {"the command: 't5 train' on rank 0, but 'info' on rank 1"});
   place.check_refused(first + "t5 train --device cpu --weights t5 --data lost.tsv", 1, {"rank 1: lost.tsv"});
   place.check_refused("resnet18 train --device cuda:0", 2, {"every rank on one GPU"});
 }

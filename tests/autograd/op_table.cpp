@@ -61,6 +61,8 @@ void add_unary_rows(Rows& rows) {
       unary("rsqrt", rsqrt, [](double x) { return 1 / std::sqrt(x); }, false, Input::positive),
       unary("tanh", hs::tanh, [](double x) { return std::tanh(x); }),
       unary("sigmoid", sigmoid, [](double x) { return (1 + std::tanh(x / 2)) / 2; }),
+      unary("sin", hs::sin, [](double x) { return std::sin(x); }),
+      unary("cos", hs::cos, [](double x) { return std::cos(x); }),
       unary("softplus", softplus, [](double x) { return std::log1p(std::exp(x)); }),
       unary("silu", silu, [](double x) { return x / (1 + std::exp(-x)); }),
       unary("leaky_relu", [](const Tensor& x) { return leaky_relu(x, 0.2); }, [](double x) { return x > 0 ? x : x / 5; }),

@@ -1,7 +1,10 @@
 // What a step asks of a GPU, from the counts that the simulator writes when a process ends. The difference between a
 // short run and a longer one is the steady state.
+#include <dlfcn.h>
+
 #include <cstdlib>
 
+#include "halfstep/kernels/network.h"
 #include "halfstep/tests/apps/workplace.h"
 #include "halfstep/tests/optim/graph_cases.h"
 
@@ -31,6 +34,16 @@ std::map<std::string, std::int64_t> counts_of_one_step(const std::string& model,
   }
   return counts;
 }
+
+struct JobOfOne : hs::kernels::Network {
+  int rank() const override { return 0; }
+  int size() const override { return 1; }
+  int host() const override { return 0; }
+  void start_sum(const hs::kernels::Flat& /*values*/) override {}
+  void finish_sums() override {}
+  void broadcast(void* /*data*/, std::size_t /*bytes*/) override {}
+  std::vector<std::string> gather(const std::string& message) override { return {message}; }
+};
 
 }  // namespace
 
@@ -76,6 +89,21 @@ TEST_CASE("plans that were timed give the first plan's result", "[device]") {
                        hs::conv2d(hs::to(x, on), hs::to(w, on), {.bias = hs::narrow(bias, 0, 0, 128), .padding = 1})};
   };
   CHECK(relative_error(results(device), results({})) < 1e-5);
+}
+
+TEST_CASE("NCCL itself takes our calls, in a job of one", "[device][nccl]") {
+  FOR_EACH_DEVICE();
+  if (device.is_cpu()) return;
+  if (is_simulated() || dlopen("libnccl.so.2", RTLD_NOW) == nullptr) SKIP("it needs a real GPU, and NCCL");
+  static JobOfOne job;
+  hs::kernels::Collectives& nccl = *hs::kernels::connect(job, device);
+  const Tensor a = hs::randn({4096, 4096}, {.device = device});
+  const Tensor expected = hs::matmul(a, a);
+  const Tensor product = hs::matmul(a, a);  // It is still running when the sum starts, which must poll until it ends.
+  nccl.start_sum({product.data(), product.dtype(), product.numel()});
+  nccl.finish_sums();
+  nccl.broadcast(product.data(), product.numel() * sizeof(float));
+  CHECK(hs::sum(product != expected).item() == 0);
 }
 
 TEST_CASE("both apps train on the device, and resume there", "[device][apps]") {

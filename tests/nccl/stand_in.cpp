@@ -39,6 +39,8 @@ ncclResult_t ncclCommInitRank(ncclComm_t* /*ranks*/, int size, ncclUniqueId id, 
   return fits ? ncclSuccess : ncclInvalidArgument;
 }
 
+ncclResult_t ncclCommGetAsyncError(ncclComm_t /*ranks*/, ncclResult_t* state) { return *state = ncclSuccess; }
+
 ncclResult_t ncclAllReduce(const void* from, void* to, std::size_t count, ncclDataType_t dtype, ncclRedOp_t op,
                            ncclComm_t /*ranks*/, cudaStream_t stream) {
   if (op != ncclSum || (dtype != ncclFloat32 && dtype != ncclFloat64)) return ncclInvalidArgument;
