@@ -8,18 +8,22 @@
 #include "halfstep/core/random.h"
 
 namespace halfstep::app {
+namespace {
 
-Order plain_order(std::int64_t count) {
-  Order order(count);
-  std::iota(order.begin(), order.end(), 0);
-  return order;
-}
-
+/// A permutation that depends only on the seed and on `purpose`, and draws none of the thread's random numbers.
 Order seeded_order(std::int64_t count, std::uint64_t seed, std::uint64_t purpose) {
   const detail::RngGuard guard;
   // No run draws 2^63 numbers, so the upper half of the seed's sequence is free.
   set_rng_state({.seed = seed, .offset = (std::uint64_t{1} << 63) + purpose * static_cast<std::uint64_t>(count)});
   return randperm(count).to_vector<std::int64_t>();
+}
+
+}  // namespace
+
+Order plain_order(std::int64_t count) {
+  Order order(count);
+  std::iota(order.begin(), order.end(), 0);
+  return order;
 }
 
 // Sorting within pools, and not over the whole set, keeps the company of each example changing.

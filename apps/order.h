@@ -17,9 +17,6 @@ using LengthOf = std::function<std::int64_t(std::int64_t example)>;
 
 Order plain_order(std::int64_t count);
 
-/// A permutation that depends only on the seed and on `purpose`, and draws none of the thread's random numbers.
-Order seeded_order(std::int64_t count, std::uint64_t seed, std::uint64_t purpose);
-
 /// Shuffled, with examples of like length together in each step of `window`, so that little is padding.
 Order epoch_order(std::int64_t count, std::uint64_t seed, std::int64_t epoch, std::int64_t window,
                   const LengthOf& length_of);

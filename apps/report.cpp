@@ -155,8 +155,7 @@ std::string precision_section(const Report& report) {
     promoted += (promoted.empty() ? "<p>Kept in FP32 after an overflow: " : ", ") + escaped(kept);
   }
   return "<h2>Precision</h2><p>Each op on a few examples of a recent step. Underflow and overflow are the shares of an "
-         "FP16 "
-         "gradient that the loss scale loses. --trace-precision traces a whole batch.</p>" +
+         "FP16 gradient that the loss scale loses. --trace-precision traces a whole batch.</p>" +
          promoted + (promoted.empty() ? "" : ".</p>") + html_table(report.trace.rows(), "ops");
 }
 

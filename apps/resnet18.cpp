@@ -1,6 +1,5 @@
 // resnet18 train, eval and predict.
 #include <algorithm>
-#include <numeric>
 
 #include "halfstep/apps/classifier.h"
 #include "halfstep/apps/data/device_images.h"
@@ -16,7 +15,7 @@ namespace halfstep::app {
 namespace {
 
 constexpr std::int64_t default_batch = 64;
-constexpr std::size_t classes_shown = 5;
+constexpr std::int64_t classes_shown = 5;
 
 std::shared_ptr<const data::ImageSet> read_images(const data::ImageSource& source, const data::Framing& framing) {
   constexpr std::size_t most_named = 50;
@@ -223,14 +222,13 @@ Classifier trained_classifier(const Flags& flags, Device device) {
   return classifier;
 }
 
-Json likeliest(const Classifier& classifier, const std::vector<double>& probabilities) {
-  std::vector<std::size_t> order(probabilities.size());
-  std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](std::size_t index) { return probabilities[index]; });
-  order.resize(std::min(order.size(), classes_shown));
+Json likeliest(const Classifier& classifier, const Tensor& probabilities) {
+  const Tensor best = topk(probabilities, std::min(probabilities.numel(), classes_shown)).indices;
   Json top = Json::array();
-  for (const std::size_t index : order) {
-    top.push_back({{"index", index}, {"label", classifier.classes[index]}, {"probability", probabilities[index]}});
+  for (const std::int64_t index : best.to_vector<std::int64_t>()) {
+    top.push_back({{"index", index},
+                   {"label", classifier.classes[index]},
+                   {"probability", select(probabilities, 0, index).item()}});
   }
   return top;
 }
@@ -287,7 +285,7 @@ Output resnet18_predict(const Flags& flags) {
     const Tensor probabilities = to(softmax(logits, 1), Device::cpu());
     for (std::int64_t row = 0; row < std::ssize(indices); ++row) {
       const std::string& file = flags.files[indices[row]];
-      const Json top = likeliest(classifier, select(probabilities, 0, row).to_vector<double>());
+      const Json top = likeliest(classifier, select(probabilities, 0, row));
       output.json.push_back({{"file", file}, {"top", top}});
       output.text += (output.text.empty() ? "" : "\n") + printable(file);
       for (const Json& entry : top) {

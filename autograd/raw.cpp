@@ -9,12 +9,14 @@ namespace {
 
 Tensor weighted_squares(std::span<const Tensor> tensors, Device device, double factor) {
   std::vector<Tensor> dense;
+  std::vector<kernels::Flat> flats;
   for (const Tensor& tensor : tensors) {
     if (!tensor.defined() || !is_floating(tensor.dtype())) continue;
     dense.push_back(is_dense(tensor.shape(), tensor.strides()) ? tensor : copy_of(tensor, tensor.dtype()));
+    flats.push_back(flat_of(dense.back()));
   }
   Tensor sum = empty({}, float64, device);
-  kernels::backend(device).sum_squares(flats_of(dense), factor, data_of<double>(sum));
+  kernels::backend(device).sum_squares(flats, factor, data_of<double>(sum));
   return sum;
 }
 
@@ -33,14 +35,6 @@ kernels::View constant_view(double value, const Shape& shape) {
 }
 
 kernels::Flat flat_of(const Tensor& tensor) { return {tensor.data(), tensor.dtype(), tensor.numel()}; }
-
-std::vector<kernels::Flat> flats_of(std::span<const Tensor> tensors) {
-  std::vector<kernels::Flat> flats;
-  for (const Tensor& tensor : tensors) {
-    if (tensor.defined()) flats.push_back(flat_of(tensor));
-  }
-  return flats;
-}
 
 bool has_strides(const Tensor& tensor, const Shape& strides) {
   return same_layout(tensor.shape(), tensor.strides(), strides);

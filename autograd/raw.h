@@ -16,9 +16,8 @@ kernels::View view_of(const Tensor& tensor);
 kernels::View view_of(const Tensor& tensor, const Shape& shape);
 kernels::View constant_view(double value, const Shape& shape);
 
-/// These take dense tensors, and the second passes over undefined ones.
+/// These take dense tensors.
 kernels::Flat flat_of(const Tensor& tensor);
-std::vector<kernels::Flat> flats_of(std::span<const Tensor> tensors);
 
 inline kernels::Rows rows_of(const Tensor& dense) { return {dense.data(), dense.dtype()}; }
 

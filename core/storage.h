@@ -16,7 +16,7 @@ class Storage {
   /// Takes uninitialised memory from the device's caching allocator.
   Storage(Device device, std::size_t bytes);
   /// Borrows memory that the caller keeps alive.
-  Storage(Device device, void* borrowed) : device_(device), data_(borrowed), borrowed_(true), exposed_(true) {}
+  Storage(Device device, void* borrowed) : device_(device), data_(borrowed), exposed_(true) {}
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
   ~Storage();
@@ -42,7 +42,6 @@ class Storage {
   std::size_t bytes_ = 0;
   std::uint64_t version_ = 0;
   std::uint64_t serial_ = next_serial();
-  bool borrowed_ = false;
   bool exposed_ = false;
   std::function<void()> release_;
 };

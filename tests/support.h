@@ -2,7 +2,6 @@
 
 // Debian 12 has Catch2 2.
 #if __has_include(<catch2/catch_test_macros.hpp>)
-#include <algorithm>
 #include <catch2/catch_session.hpp>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
@@ -11,6 +10,7 @@
 #include <catch2/catch.hpp>
 #endif
 
+#include <algorithm>
 #include <filesystem>
 #include <functional>
 #include <limits>

@@ -61,8 +61,7 @@ ImageSet::ImageSet(ImageSource source, const Framing& framing, const ImageSetOpt
     if (is_this_thread && options.progress) options.progress(i);
   });
   for (std::int64_t i = 0; i < std::ssize(entries_); ++i) {
-    if (entries_[i].problem.empty()) readable_.push_back(i);
-    if (!entries_[i].problem.empty()) problems_.push_back(entries_[i].problem);
+    entries_[i].problem.empty() ? readable_.push_back(i) : problems_.push_back(entries_[i].problem);
   }
   const std::size_t bad = problems_.size();
   if (bad <= readable_.size() && (bad <= 5 || 10 * bad <= entries_.size())) return;

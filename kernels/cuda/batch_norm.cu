@@ -33,13 +33,21 @@ struct Columns {
   /// Adds up the block's rows. Each of its first `block_channels` threads gets one channel's totals.
   template <int Sums>
   __device__ void fold(const double (&mine)[Sums][Width], double (&totals)[Sums]) const {
-    __shared__ double all[block_rows][block_channels];
+    __shared__ double of_warp[Sums][block_threads / warp_threads][block_channels];
+    __syncthreads();  // An earlier fold may still be reading.
     for (int k = 0; k < Sums; ++k) {
-      __syncthreads();
-      for (int w = 0; w < Width; ++w) all[row_in_block][threadIdx.x % lanes * Width + w] = mine[k][w];
-      __syncthreads();
+      for (int w = 0; w < Width; ++w) {
+        double value = mine[k][w];
+        for (int distance = lanes; distance < warp_threads; distance *= 2)
+          value += __shfl_xor_sync(~0U, value, distance);
+        if (threadIdx.x % warp_threads < lanes)
+          of_warp[k][threadIdx.x / warp_threads][threadIdx.x % lanes * Width + w] = value;
+      }
+    }
+    __syncthreads();
+    for (int k = 0; k < Sums; ++k) {
       totals[k] = 0;
-      for (int row = 0; threadIdx.x < block_channels && row < block_rows; ++row) totals[k] += all[row][threadIdx.x];
+      for (const auto& part : of_warp[k]) totals[k] += part[threadIdx.x % block_channels];
     }
   }
 

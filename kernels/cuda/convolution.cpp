@@ -1,13 +1,15 @@
 // Convolution through cuDNN's graph API: describe one operation, ask the heuristic for engines, and keep the fastest of
-// the first few plans whose arithmetic we accept.
+// the first few plans whose arithmetic we accept, by their notes and by a probe.
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <map>
+#include <optional>
 
 #include "halfstep/core/layout.h"
 #include "halfstep/kernels/cuda/cuda_backend.h"
 #include "halfstep/kernels/cuda/cudnn_descriptor.h"
+#include "halfstep/kernels/cuda/probe.h"
 
 namespace halfstep::kernels::cuda {
 namespace {
@@ -124,8 +126,10 @@ bool is_acceptable(const Descriptor& configuration, DType dtype, bool picky) {
   });
 }
 
+using Passes = std::function<bool(const Plan&)>;
+
 std::vector<Plan> first_plans(cudnnHandle_t handle, const Descriptor& graph, DType dtype, cudnnBackendHeurMode_t mode,
-                              bool picky, int most) {
+                              bool picky, int most, const Passes& passes) {
   const Descriptor heuristic = Descriptor(CUDNN_BACKEND_ENGINEHEUR_DESCRIPTOR)
                                    .set(CUDNN_ATTR_ENGINEHEUR_OPERATION_GRAPH, graph)
                                    .set(CUDNN_ATTR_ENGINEHEUR_MODE, mode)
@@ -142,29 +146,24 @@ std::vector<Plan> first_plans(cudnnHandle_t handle, const Descriptor& graph, DTy
     const auto bytes =
         static_cast<std::size_t>(plan.get_list<std::int64_t>(CUDNN_ATTR_EXECUTION_PLAN_WORKSPACE_SIZE, 1).at(0));
     // A little speed is not worth much more memory than the heuristic's own choice needs.
-    if (plans.empty() || bytes <= std::max<std::size_t>(plans[0].workspace_bytes, 256 << 20)) {
-      plans.push_back({plan, bytes});
-    }
+    if (!plans.empty() && bytes > std::max<std::size_t>(plans[0].workspace_bytes, 256 << 20)) continue;
+    if (passes({plan, bytes})) plans.push_back({plan, bytes});
   }
   return plans;
 }
 
-std::vector<Plan> make_plans(cudnnHandle_t handle, const Key& key, int most) {
+std::vector<Plan> make_plans(cudnnHandle_t handle, const Key& key, int most, const Passes& passes) {
   const Descriptor graph = Descriptor(CUDNN_BACKEND_OPERATIONGRAPH_DESCRIPTOR)
                                .set(CUDNN_ATTR_OPERATIONGRAPH_HANDLE, handle)
                                .set(CUDNN_ATTR_OPERATIONGRAPH_OPS, describe_operation(key))
                                .finalised();
   for (const bool picky : {true, false}) {
     for (const cudnnBackendHeurMode_t mode : {CUDNN_HEUR_MODE_A, CUDNN_HEUR_MODE_FALLBACK}) {
-      std::vector<Plan> plans = first_plans(handle, graph, key.problem.dtype, mode, picky, most);
+      std::vector<Plan> plans = first_plans(handle, graph, key.problem.dtype, mode, picky, most, passes);
       if (!plans.empty()) return plans;
     }
   }
-  const std::array<Shape, 3> shapes = shapes_of(key.problem);
-  fail(
-      "conv2d: cuDNN has no engine for a {} input of shape {} and a weight of shape {}. Try another dtype or a smaller "
-      "batch.",
-      key.problem.dtype, shapes[1], shapes[2]);
+  return {};
 }
 
 }  // namespace
@@ -185,12 +184,15 @@ struct Cudnn {
     check(cudnnBackendExecute(handle, plan.descriptor.raw(), arguments.raw()), "in conv2d");
   }
 
-  Plan choose(const CudaBackend& backend, const Key& key, std::vector<void*> pointers) const {
+  std::optional<Plan> choose(CudaBackend& backend, const Key& key, std::vector<void*> pointers) const {
     const Convolution& p = key.problem;
     const std::array<Shape, 3> shapes = shapes_of(p);
     const std::int64_t window = p.w_size() / p.filters;
-    const std::vector<Plan> candidates =
-        make_plans(handle, key, backend.plans_to_time(2.0 * static_cast<double>(shapes[0].numel() * window)));
+    const int most = backend.plans_to_time(2.0 * static_cast<double>(shapes[0].numel() * window));
+    const std::vector<Plan> candidates = make_plans(handle, key, most, [&](const Plan& plan) {
+      return !is_16_bit(p.dtype) || Probe(backend, p).passes([&](const auto& own) { run(backend, plan, own); });
+    });
+    if (candidates.empty()) return std::nullopt;
     // The trials write elsewhere, since the result may hold a bias to add to.
     const auto result = static_cast<std::size_t>(p.result);
     const std::shared_ptr<void> trial =
@@ -200,17 +202,47 @@ struct Cudnn {
                                       [&](std::size_t i) { run(backend, candidates[i], pointers); })];
   }
 
-  void execute(const CudaBackend& backend, const Convolution& problem, const std::vector<void*>& pointers) {
+  /// False if no plan is fit.
+  bool execute(CudaBackend& backend, const Convolution& problem, const std::vector<void*>& pointers) {
     std::uintptr_t address_bits = 16;
     for (void* pointer : pointers) address_bits |= reinterpret_cast<std::uintptr_t>(pointer);
     const Key key{problem, std::int64_t{1} << std::countr_zero(address_bits)};
     auto found = plans.find(key);
     if (found == plans.end()) found = plans.emplace(key, choose(backend, key, pointers)).first;
-    run(backend, found->second, pointers);
+    const std::optional<Plan>& plan = found->second;
+    if (plan) run(backend, *plan, pointers);
+    return plan.has_value();
+  }
+
+  /// Runs `problem` as `staged`, through copies of the tensors that differ in their channels, dtype or layout.
+  bool execute_as(CudaBackend& backend, const Convolution& problem, const Convolution& staged,
+                  const std::array<void*, 3>& given) {
+    const std::array<Shape, 3> shapes = shapes_of(problem);
+    const std::array<Shape, 3> staged_shapes = shapes_of(staged);
+    const auto result = static_cast<std::size_t>(problem.result);
+    std::vector<void*> pointers(given.begin(), given.end());
+    std::array<std::shared_ptr<void>, 3> copies;
+    const auto ours = [&](std::size_t i) {
+      return View{given[i], problem.dtype, shapes[i], detail::channels_last_strides(shapes[i])};
+    };
+    const auto theirs = [&](std::size_t i) {
+      return View{pointers[i], staged.dtype, shapes[i], strides_for_cudnn(staged_shapes[i], staged.dtype)};
+    };
+    for (std::size_t i = 0; i < 3; ++i) {
+      if (staged_shapes[i] == shapes[i] && staged.dtype == problem.dtype && problem.dtype != float64) continue;
+      const std::size_t bytes = staged_shapes[i].numel() * size_of(staged.dtype);
+      pointers[i] = (copies[i] = backend.scratch(bytes)).get();
+      if (i == result && !problem.accumulate) continue;
+      if (staged_shapes[i] != shapes[i]) backend.fill_zero(pointers[i], bytes);
+      backend.map(formula::Copy(), problem.dtype, theirs(i), std::array{ours(i)});
+    }
+    if (!execute(backend, staged, pointers)) return false;
+    if (copies[result]) backend.map(formula::Copy(), problem.dtype, ours(result), std::array{theirs(result)});
+    return true;
   }
 
   cudnnHandle_t handle = nullptr;
-  std::map<Key, Plan> plans;
+  std::map<Key, std::optional<Plan>> plans;
 };
 
 std::string cudnn_version() {
@@ -226,29 +258,14 @@ void CudaBackend::convolve(const Convolution& problem, void* x, void* w, void* y
   // Tensor cores take channels in eights, so an image's three are padded with zeros.
   Convolution staged = problem;
   if (is_16_bit(problem.dtype) && problem.groups == 1) staged.channels = std::max<std::int64_t>(problem.channels, 8);
-
-  const std::array<Shape, 3> shapes = shapes_of(problem);
-  const std::array<Shape, 3> staged_shapes = shapes_of(staged);
-  const std::array<void*, 3> given = {y, x, w};
-  const auto result = static_cast<std::size_t>(problem.result);
-  std::vector<void*> pointers(given.begin(), given.end());
-  std::array<std::shared_ptr<void>, 3> copies;
-  const auto ours = [&](std::size_t i) {
-    return View{given[i], problem.dtype, shapes[i], detail::channels_last_strides(shapes[i])};
-  };
-  const auto theirs = [&](std::size_t i) {
-    return View{pointers[i], problem.dtype, shapes[i], strides_for_cudnn(staged_shapes[i], problem.dtype)};
-  };
-  for (std::size_t i = 0; i < 3; ++i) {
-    if (staged_shapes[i] == shapes[i] && problem.dtype != float64) continue;
-    const std::size_t bytes = staged_shapes[i].numel() * size_of(problem.dtype);
-    pointers[i] = (copies[i] = scratch(bytes)).get();
-    if (i == result && !problem.accumulate) continue;
-    if (staged_shapes[i] != shapes[i]) fill_zero(pointers[i], bytes);
-    map(formula::Copy(), problem.dtype, theirs(i), std::array{ours(i)});
-  }
-  cudnn_->execute(*this, staged, pointers);
-  if (copies[result]) map(formula::Copy(), problem.dtype, ours(result), std::array{theirs(result)});
+  if (cudnn_->execute_as(*this, problem, staged, {y, x, w})) return;
+  // Products of 16-bit values are exact in FP32, so this gives what a fit 16-bit engine would have.
+  staged = problem;
+  staged.dtype = detail::widened(problem.dtype);
+  require(cudnn_->execute_as(*this, problem, staged, {y, x, w}),
+          "conv2d: cuDNN has no engine for a {} input of shape {} and a weight of shape {}. Try another dtype or a "
+          "smaller batch.",
+          problem.dtype, shapes_of(problem)[1], shapes_of(problem)[2]);
 }
 
 }  // namespace halfstep::kernels::cuda

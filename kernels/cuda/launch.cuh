@@ -37,7 +37,7 @@ __device__ inline std::int64_t item_stride() { return std::int64_t{gridDim.x} * 
 /// any, so that their waits for memory overlap.
 template <int AtOnce, class T, class Combine, class F>
 __device__ T fold_items(T total, Combine combine, std::int64_t first, std::int64_t end, std::int64_t step, const F& f) {
-  for (; first + (AtOnce - 1) * step < end; first += AtOnce * step) {
+  for (; AtOnce > 1 && first + (AtOnce - 1) * step < end; first += AtOnce * step) {
     T values[AtOnce];
 #pragma unroll
     for (int i = 0; i < AtOnce; ++i) values[i] = f(first + i * step);

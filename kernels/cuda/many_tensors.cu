@@ -5,7 +5,14 @@
 namespace halfstep::kernels::cuda {
 namespace {
 
-constexpr std::int64_t piece_items = 32 * block_threads;
+/// The items that one block takes. A filter's are several elements each in AdaHessian, and so fewer.
+template <class Entry>
+HALFSTEP_SHARED std::int64_t piece_of(const Entry& entry) {
+  if constexpr (std::is_same_v<Entry, Parameter>) {
+    if (entry.block_length > 1) return block_threads;
+  }
+  return 32 * block_threads;
+}
 
 template <class Entry>
 struct Table {
@@ -25,9 +32,10 @@ struct Table {
         low = middle + 1;
       }
     }
-    const std::int64_t begin = (blockIdx.x - (low > 0 ? end_block[low - 1] : 0)) * piece_items;
+    const std::int64_t piece = piece_of(entries[low]);
+    const std::int64_t begin = (blockIdx.x - (low > 0 ? end_block[low - 1] : 0)) * piece;
     const std::int64_t items = entries[low].items();
-    body(entries[low], begin + threadIdx.x * width, begin + piece_items < items ? begin + piece_items : items);
+    body(entries[low], begin + threadIdx.x * width, std::min(begin + piece, items));
   }
 
   int blocks() const { return count > 0 ? end_block[count - 1] : 0; }
@@ -44,7 +52,7 @@ std::vector<Table<Entry>> make_tables(std::span<const Entry> entries) {
     if (tables.empty() || tables.back().count == Table<Entry>::capacity) tables.emplace_back();
     Table<Entry>& table = tables.back();
     table.end_block[table.count] =
-        table.blocks() + static_cast<int>(std::max<std::int64_t>(ceil_div(entry.items(), piece_items), 1));
+        table.blocks() + static_cast<int>(std::max<std::int64_t>(ceil_div(entry.items(), piece_of(entry)), 1));
     table.entries[table.count++] = entry;
   }
   return tables;

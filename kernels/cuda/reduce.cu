@@ -37,16 +37,18 @@ __global__ void reduce_kernel(const __grid_constant__ Reduction<T> job) {
 
   T total = job.identity;
   const Walk& reduced = job.walk.reduced;
-  detail::visit_dtype(job.x_dtype, [&](auto stored) {
-    const auto* x = static_cast<const decltype(stored)*>(job.x) + start.of[0];
-    const auto fold = [&](const auto& offset_of) {
-      total = fold_items<4>(total, Combine(), std::int64_t{blockIdx.y} * job.lanes + lane, is_real ? reduced.count : 0,
-                            std::int64_t{gridDim.y} * job.lanes,
-                            [&](std::int64_t at) { return detail::convert<T>(x[offset_of(at)]); });
-    };
-    if (reduced.rank == 1) return fold([&](std::int64_t at) { return at * reduced.strides[0][0]; });
-    fold([&](std::int64_t at) { return reduced.locate(at).of[0]; });
-  });
+  const std::int64_t first = std::int64_t{blockIdx.y} * job.lanes + lane;
+  const std::int64_t end = is_real ? reduced.count : 0;
+  const std::int64_t step = std::int64_t{gridDim.y} * job.lanes;
+  if (std::is_same_v<T, double> && job.x_dtype == DType::float32 && reduced.rank == 1) {
+    const float* x = static_cast<const float*>(job.x) + start.of[0];
+    total = fold_items<4>(total, Combine(), first, end, step,
+                          [&](std::int64_t at) { return static_cast<T>(x[at * reduced.strides[0][0]]); });
+  } else {
+    total = fold_items<1>(total, Combine(), first, end, step, [&](std::int64_t at) {
+      return detail::load<T>(job.x, job.x_dtype, start.of[0] + reduced.locate(at).of[0]);
+    });
+  }
   const auto fold_lanes = [&] {
     for (int half = job.lanes / 2; half > 0; half /= 2) {
       if (lane >= half && lane < 2 * half) totals[thread] = total;

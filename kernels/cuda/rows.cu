@@ -61,7 +61,7 @@ struct Threads {
     }
 
    private:
-    static constexpr int at_once = std::is_same_v<T, double> ? 1 : 8;
+    static constexpr int at_once = std::is_same_v<T, double> ? 1 : 4;
 
     template <class F>
     struct Columns {
@@ -105,8 +105,8 @@ void launch_rows(const CudaBackend& backend, const Kernel& kernel) {
 void CudaBackend::for_each_row(const RowKernel& kernel) {
   std::visit(
       [&](const auto& chosen) {
-        chosen.shape.width < 2048 ? launch_rows<warp_threads>(*this, chosen)
-                                  : launch_rows<block_threads>(*this, chosen);
+        chosen.shape.width < block_threads ? launch_rows<warp_threads>(*this, chosen)
+                                           : launch_rows<block_threads>(*this, chosen);
       },
       kernel);
 }

@@ -48,7 +48,14 @@ struct Pack {
       Of<decltype(stored)> whole;
       for (int i = 0; i < size; ++i) whole.values[i] = detail::convert<decltype(stored)>(values[i]);
       if (available >= size && reinterpret_cast<std::uintptr_t>(to) % 16 == 0) {
+#ifdef __CUDA_ARCH__
+        // Given a plain assignment, nvcc may merge it with the loop below and store one element at a time.
+        for (std::size_t i = 0; i < sizeof whole / 16; ++i) {
+          __stwb(reinterpret_cast<int4*>(to) + i, reinterpret_cast<const int4*>(&whole)[i]);
+        }
+#else
         *reinterpret_cast<decltype(whole)*>(to) = whole;
+#endif
       } else {
         for (int i = 0; i < size; ++i) {
           if (i < available) to[i] = whole.values[i];

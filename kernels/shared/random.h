@@ -5,7 +5,7 @@
 
 #include "halfstep/core/element.h"
 #include "halfstep/core/philox.h"
-#include "halfstep/kernels/view.h"
+#include "halfstep/kernels/shared/conversion.h"
 
 namespace halfstep::kernels {
 
@@ -29,6 +29,7 @@ struct RandomFill {
 
   HALFSTEP_SHARED void operator()(std::int64_t block) const {
     const detail::Philox::Block bits = philox(block);
+    if (kind == Kind::signs) return store_signs(bits.words[0], block * per_block());
     for (int lane = 0; lane < per_block(); ++lane) {
       const std::int64_t index = block * per_block() + lane;
       if (index >= out.size) return;
@@ -43,8 +44,15 @@ struct RandomFill {
 
   HALFSTEP_SHARED static float sign(std::uint32_t word, int lane) { return (word >> lane & 1U) != 0 ? 1.0F : -1.0F; }
 
+  HALFSTEP_SHARED void store_signs(std::uint32_t word, std::int64_t first) const {
+    for (int lane = 0; lane < 32 && first + lane < out.size; lane += Pack<float>::size) {
+      Pack<float> pack{};
+      for (int i = 0; i < Pack<float>::size; ++i) pack.values[i] = sign(word, lane + i);
+      pack.store({out.data, out.dtype}, first + lane, out.size - first - lane);
+    }
+  }
+
   HALFSTEP_SHARED float real(const detail::Philox::Block& bits, int lane) const {
-    if (kind == Kind::signs) return sign(bits.words[0], lane);
     if (kind == Kind::uniform) {
       const int digits = out.dtype == DType::bfloat16 ? 8 : (out.dtype == DType::float16 ? 11 : 24);
       return static_cast<float>(bits.words[lane] >> (32 - digits)) / static_cast<float>(1 << digits);

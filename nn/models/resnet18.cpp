@@ -1,14 +1,12 @@
 #include "halfstep/nn/models/resnet18.h"
 
-#include <cmath>
 #include <optional>
 #include <string>
 
 #include "halfstep/autograd/checkpoint.h"
-#include "halfstep/autograd/ops/copies.h"
 #include "halfstep/autograd/ops/elementwise.h"
-#include "halfstep/autograd/ops/factories.h"
 #include "halfstep/autograd/ops/reductions.h"
+#include "halfstep/nn/init.h"
 
 namespace halfstep::nn {
 namespace {
@@ -95,9 +93,7 @@ ResNet18::ResNet18(const ResNet18Options& options)
 
   // He's initialisation by fan-out, which keeps the gradient's variance from layer to layer.
   for (const Tensor& weight : parameters()) {
-    if (weight.dim() != 4) continue;
-    const std::int64_t fan_out = weight.numel() / weight.size(1);
-    assign(weight, randn_like(weight) * std::sqrt(2 / static_cast<double>(fan_out)));
+    if (weight.dim() == 4) init::kaiming_normal(weight, {.fan_out = true});
   }
 }
 

@@ -48,7 +48,10 @@ TEST_CASE("--config gives flags, which the command line outranks", "[program]") 
   place.check_refused("t5 train --config b.toml", 2, {"b.toml", "'label-smoothing'"});
   write_file(place.folder / "b.toml", "lr = fast\n");
   place.check_refused("t5 train --config b.toml", 2, {"--lr", "fast"});
-  check_contains(place.run("t5 train --help").output, {"Examples:", "--config", "[adamw]"});
+  const std::string help = place.run("t5 train --help").output;
+  check_contains(help, {"Examples:", "--config"});
+  CHECK(
+      (help.find("[adamw]") != std::string::npos || help.find("=adamw") != std::string::npos));  // By CLI11's version.
 }
 
 }  // namespace test

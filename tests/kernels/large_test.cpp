@@ -38,6 +38,41 @@ void check_against_fp64(const Operation& op, const std::vector<hs::Shape>& shape
 
 }  // namespace
 
+// Libraries choose a kernel by the shape, and not all of their kernels have these two virtues.
+TEST_CASE("16-bit products keep an overflow to -inf, and round once with a bias", "[device]") {
+  FOR_EACH_DEVICE();
+  const hs::DType dtype = GENERATE(hs::float16, hs::bfloat16);
+  const std::int64_t channels = GENERATE(3, 20, 64);
+  INFO(dtype << ", " << channels << " channels");
+  const auto all = [&](const hs::Shape& shape, double value) { return hs::full(shape, value, {dtype, device, true}); };
+  const hs::Shape image = {4, channels, 10, 10};
+  const hs::Shape filter = {channels, channels, 3, 3};
+  const double large = dtype == hs::float16 ? 0x1p10 : 0x1p70;
+  const Tensor x = all(image, -large);
+  const Tensor w = all(filter, -large);
+  std::vector<Tensor> overflows = hs::grad(hs::conv2d(x, w, {.padding = 1}), {x, w}, {{all(image, large)}});
+  overflows.push_back(hs::conv2d(x, -w, {.padding = 1}));
+  overflows.push_back(hs::linear(hs::reshape(x, {-1, channels}), all({channels, channels}, large)));
+  for (const Tensor& overflow : overflows) CHECK(hs::max(overflow).item() == -inf);
+
+  // The result is (1 + 2^-6)^2 - 1, of which a rounded square would lose the 2^-12.
+  const auto one_weight = [&](const hs::Shape& shape) {
+    return hs::reshape(hs::arange(shape.numel(), {.device = device}) == 0, shape) * all({}, 1 + 0x1p-6);
+  };
+  const Tensor bias = all({channels}, -1);
+  CHECK(hs::max(hs::conv2d(all(image, 1 + 0x1p-6), one_weight(filter), {.bias = bias})).item() == 0x1p-5 + 0x1p-12);
+  CHECK(hs::max(hs::linear(all({400, channels}, 1 + 0x1p-6), one_weight({channels, channels}), bias)).item() ==
+        0x1p-5 + 0x1p-12);
+}
+
+TEST_CASE("a lookup's gradient adds repeated rows, whether rows or positions are fewer", "[device]") {
+  FOR_EACH_DEVICE();
+  const std::int64_t rows = GENERATE(9, 700);
+  const Tensor ids = hs::clamp(hs::randint(-rows, rows, {300}), 0);  // Half of them are 0, as padding is.
+  check_against_fp64([&](const auto& x) { return hs::embedding(hs::to(ids, x[0].device()), x[0]); }, {{rows, 150}},
+                     device);
+}
+
 TEST_CASE("large convolutions match FP64", "[device]") {
   FOR_EACH_DEVICE();
   const Operation same = [](const auto& x) { return hs::conv2d(x[0], x[1], {.padding = 1}); };
@@ -78,8 +113,10 @@ TEST_CASE("large reductions, norms and products match FP64", "[device]") {
     return hs::detail::fused_batch_norm(x[0], {.weight = x[1], .bias = x[2]}, {x[3], true});
   };
   check_against_fp64(with_tail, {{5, 72, 11, 13}, {72}, {72}, {5, 72, 11, 13}}, device);
-  check_against_fp64([](const auto& x) { return hs::max_pool2d(x[0], 3, {.stride = 2, .padding = 1}); },
-                     {{3, 135, 11, 13}}, device);
+  for (const std::int64_t channels : {135, 40}) {
+    check_against_fp64([](const auto& x) { return hs::max_pool2d(x[0], 3, {.stride = 2, .padding = 1}); },
+                       {{3, channels, 11, 13}}, device);
+  }
   check_against_fp64([](const auto& x) { return hs::relu(x[0] * x[1]); }, {{3, 20011}, {3, 20011}}, device);
 }
 

@@ -13,6 +13,14 @@ import time
 from pathlib import Path
 
 ROWS = ["resnet18-32:sgd", "resnet18-224:sgd", "t5-small:adamw", "resnet18-32:adahessian", "t5-small:adahessian"]
+# PyTorch's fused attention has no second derivative. This runs the script that follows it without that.
+PLAIN_ATTENTION = """
+import runpy, sys
+from torch.nn.attention import SDPBackend, sdpa_kernel
+del sys.argv[0]
+with sdpa_kernel(SDPBackend.MATH):
+    runpy.run_path(sys.argv[0], run_name="__main__")
+"""
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("run")
@@ -51,7 +59,10 @@ def ours(row, precision):
 
 
 def theirs(row, precision, *flags):
-    return bench([sys.executable, args.peer], row, precision, *flags)
+    needs_plain_attention = args.device != "cpu" and row.endswith("adahessian")
+    return bench(
+        [sys.executable, *(["-c", PLAIN_ATTENTION] if needs_plain_attention else []), args.peer], row, precision, *flags
+    )
 
 
 def precisions():
