@@ -1,17 +1,18 @@
 """Checks the docs' code blocks and links: python blocks.py BUILD, with CXX set.
 
 A C++ or CMake block that is a quotation from the tree is compiled there. Every other C++ block is compiled here, as the
-body of a function that is given the names in NAMES. A shell block must parse, name files that exist, and give the
-program only flags that it has. A TOML block is given to the program.
+body of a function that is given the names in NAMES. A shell block is run by commands.py, and a TOML block is given to
+the program.
 """
 
 import os
 import re
-import shlex
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+import commands
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(sys.argv[1]).resolve()
@@ -39,17 +40,9 @@ def run(*command: str | Path, text: str = "") -> subprocess.CompletedProcess[str
 
 
 def shell_faults(block: str) -> list[str]:
-    faults = run("bash", "-n", text=block).stderr.splitlines()
-    for words in (shlex.split(line, comments=True) for line in block.replace("\\\n", "").splitlines()):
-        files = [word for word in words if re.fullmatch(r"(examples|tests|docs|\.ci)/\S+", word)]
-        faults += [f"there is no {file}" for file in files if not (ROOT / file).exists()]
-        start = next((i for i, word in enumerate(words) if word in ("resnet18", "t5", "bench", "info")), None)
-        if start is not None:
-            command = words[start : start + (2 if words[start] in ("resnet18", "t5") else 1)]
-            known = re.findall(r"--[\w-]+", run(PROGRAM, *command, "--help").stdout)
-            flags = [word for word in words[start:] if word.startswith("--")]
-            faults += [f"{' '.join(command)} has no {flag}" for flag in flags if flag not in known]
-    return faults
+    with tempfile.TemporaryDirectory() as folder:
+        commands.furnish(Path(folder))
+        return commands.faults_of(block, BUILD, Path(folder))
 
 
 def toml_faults(block: str) -> list[str]:
