@@ -164,7 +164,7 @@ TEST_CASE("ranks with other models or rates are told what differs", "[.][rank]")
   hs::optim::SGD faster({parameter({1})}, {.lr = world.rank() == 1 ? 0.5 : 0.25});
   check_error([&] { faster.distribute(world); }, {"its lr: 0.25 on rank 0, but 0.5 on rank 1"});
   hs::optim::SGD larger({parameter(Values(world.rank() == 1 ? 3 : 2))}, {});
-  check_error([&] { larger.distribute(world); }, {"tensor 0: float32 (2)", "but float32 (3)"});
+  check_error([&] { larger.distribute(world); }, {"tensor 0: 'float32 (2)", "but 'float32 (3)"});
 }
 
 TEST_CASE("rank 0 leaves early", "[.][leaves]") {
