@@ -114,7 +114,7 @@ template <class T>
 void apply_mask(T* out, const T* values, const DropoutMask& mask, std::int64_t first, std::int64_t count) {
   constexpr int per_block = DropoutMask::per_block;
   using Bits [[gnu::may_alias]] = std::uint16_t;
-  alignas(64) std::uint32_t words[4 * (run_length / per_block + 1)];
+  alignas(64) std::uint32_t words[4 * (run_length / per_block + 1)] = {};
   for (std::int64_t done = 0; done < count; done += run_length) {
     const std::int64_t size = std::min(run_length, count - done);
     const std::int64_t skipped = (first + done) % per_block;
