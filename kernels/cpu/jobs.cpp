@@ -113,16 +113,17 @@ void run_job(const ScatterAdd& job) {
 template <class T>
 void apply_mask(T* out, const T* values, const DropoutMask& mask, std::int64_t first, std::int64_t count) {
   constexpr int per_block = DropoutMask::per_block;
-  using Bits [[gnu::may_alias]] = std::uint16_t;
-  alignas(64) std::uint32_t words[4 * (run_length / per_block + 1)] = {};
+  alignas(64) std::uint32_t words[4 * (run_length / per_block + 1)];
   for (std::int64_t done = 0; done < count; done += run_length) {
     const std::int64_t size = std::min(run_length, count - done);
     const std::int64_t skipped = (first + done) % per_block;
     draw_words(words, mask.philox, (first + done) / per_block, ceil_div(skipped + size, per_block));
     vector_for(0, size,
-               [to = out + done, from = values + done, bits = reinterpret_cast<const Bits*>(words) + skipped,
+               [to = out + done, from = values + done, bytes = reinterpret_cast<const char*>(words) + 2 * skipped,
                 threshold = mask.threshold, factor = static_cast<T>(mask.factor)](std::int64_t i) {
-                 to[i] = from[i] * (bits[i] < threshold ? 0 : factor);
+                 std::uint16_t bits = 0;
+                 std::memcpy(&bits, bytes + 2 * i, sizeof bits);
+                 to[i] = from[i] * (bits < threshold ? 0 : factor);
                });
   }
 }
