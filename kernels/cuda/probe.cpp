@@ -38,7 +38,8 @@ void Probe::fill(View tensor, double value) const {
 double Probe::result_of(const Run& run, Reducer reducer) const {
   run({tensors_[0].data, tensors_[1].data, tensors_[2].data});
   const std::shared_ptr<void> on_device = backend_.scratch(sizeof(double));
-  backend_.reduce(reducer, {on_device.get(), float64, {1}, {1}}, tensors_[static_cast<std::size_t>(problem_.result)], 1);
+  backend_.reduce(reducer, {on_device.get(), float64, {1}, {1}}, tensors_[static_cast<std::size_t>(problem_.result)],
+                  1);
   double value = 0;
   backend_.copy_to_host(&value, on_device.get(), sizeof value);
   return value;

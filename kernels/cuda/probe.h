@@ -1,5 +1,5 @@
-// cuDNN's notes do not tell all about an engine's 16-bit arithmetic. Some turn -inf into 0, which would hide an overflow
-// from the scaler, and some round a sum before they add the bias to it. So a plan is tried on values that show both.
+// cuDNN's notes do not tell all about an engine's 16-bit arithmetic. Some turn -inf into 0, which would hide an
+// overflow from the scaler, and some round a sum before they add the bias. So a plan is tried on values that show both.
 #pragma once
 
 #include <array>
