@@ -1,4 +1,4 @@
-// The formulas of the two fused kernels are in kernels/shared/attention.h. Higher derivatives come from the twin.
+// The formulas of the fused kernels are in kernels/shared/attention.h. Higher derivatives come from the twin.
 #include "halfstep/autograd/ops/attention.h"
 
 #include <array>
@@ -93,8 +93,37 @@ Tensor new_heads(const Shape& shape, const Tensor& like) {
   return empty(shape, like.dtype(), like.device(), strides_in_order(shape, {0, 2, 1, 3}));
 }
 
+/// Makes (dq, dk, dv) and perhaps ds, for `job` to write.
+Gradients new_gradients(kernels::Attention& job, const AttentionInputs& in, const Tensor& g, bool has_ds) {
+  Gradients out = {new_heads(in.q.shape(), g), new_heads(in.k.shape(), g), new_heads(in.v.shape(), g)};
+  job.g = heads_of(g);
+  job.dq = heads_of(out[0]);
+  job.dk = heads_of(out[1]);
+  job.dv = heads_of(out[2]);
+  if (has_ds) job.ds = out.emplace_back(empty(in.scores_shape(), widened(g.dtype()), g.device())).data();
+  return out;
+}
+
+Gradients fused_second_derivative(const Backward& b, const AttentionSettings& settings, bool has_ds) {
+  const AttentionInputs in = AttentionInputs::saved_in(b);
+  const Tensor g = b.x(4);
+  const auto direction = [&](int i) { return b.dy(i).defined() ? b.dy(i) : zeros_like(b.x(i)); };
+  const std::array u = {direction(0), direction(1), direction(2), has_ds ? b.dy(3) : Tensor()};
+  kernels::Attention job = job_for(in, settings);
+  Gradients out = new_gradients(job, in, g, b.wants(3));
+  out.resize(4);
+  job.out = heads_of(out.emplace_back(new_heads(g.shape(), g)));
+  job.uq = heads_of(u[0]);
+  job.uk = heads_of(u[1]);
+  job.uv = heads_of(u[2]);
+  job.us = heads_of(u[3]);
+  backend_of(g).attend(job);
+  return out;
+}
+
 Gradients attention_second_derivative(const Backward& b, const AttentionSettings& settings, bool has_ds) {
   const AttentionInputs in = AttentionInputs::saved_in(b);
+  if (!context().recording && in.q.device() == Device::cpu()) return fused_second_derivative(b, settings, has_ds);
   std::vector<Tensor> xs = {in.q, in.k, in.v};
   std::vector<Tensor> cotangents = {b.dy(0), b.dy(1), b.dy(2)};
   if (in.bias.defined()) {
@@ -113,13 +142,8 @@ Gradients attention_second_derivative(const Backward& b, const AttentionSettings
 Gradients attention_backward(const AttentionInputs& in, const AttentionSettings& settings, const Tensor& g,
                              bool has_ds) {
   const Call call(Op::attention_backward, {in.q, in.k, in.v, in.bias, g}, {.optional_from = 3});
-  Gradients out = {new_heads(in.q.shape(), g), new_heads(in.k.shape(), g), new_heads(in.v.shape(), g)};
   kernels::Attention job = job_for(in, settings);
-  job.g = heads_of(g);
-  job.dq = heads_of(out[0]);
-  job.dk = heads_of(out[1]);
-  job.dv = heads_of(out[2]);
-  if (has_ds) job.ds = out.emplace_back(empty(in.scores_shape(), widened(g.dtype()), g.device())).data();
+  const Gradients out = new_gradients(job, in, g, has_ds);
   call.backend().attend(job);
   return call.record(out, keep::inputs,
                      [=](const Backward& b) { return attention_second_derivative(b, settings, has_ds); }, {in.visible});

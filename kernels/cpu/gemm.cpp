@@ -8,6 +8,7 @@
 #include <memory>
 #include <vector>
 
+#include "halfstep/kernels/cpu/lanes.h"
 #include "halfstep/kernels/cpu/strip.h"
 
 namespace halfstep::kernels::cpu {
@@ -34,10 +35,7 @@ struct Gemm {
     if (row < m.rows && m.column_stride == 1) m.row(row).prefetch(m.columns);
   }
 
-  static void copy_row(T* out, const Matrix& m, std::int64_t row) {
-    const T* values = m.row(row).read(m.columns, out);
-    if (values != out) std::copy_n(values, m.columns, out);
-  }
+  static void copy_row(T* out, const Matrix& m, std::int64_t row) { read_row<Set>(out, m.row(row), m.columns); }
 
   /// Cuts m into panels of Width columns, each dense and by rows. Zeros fill the last one.
   template <std::int64_t Width>
@@ -49,7 +47,8 @@ struct Gemm {
     if (m.column_stride == 1) {
       for (std::int64_t k = 0; k < depth; ++k) {
         prefetch_row(m, k + 8);
-        const T* row = m.row(k).read(m.columns, buffer[0]);
+        const T* row = buffer[0];
+        copy_row(buffer[0], m, k);
         for (std::int64_t c = 0; c < whole; c += Width) {
           std::memcpy(out + c * depth + k * Width, row + c, sizeof(T[Width]));
         }
@@ -135,7 +134,7 @@ struct Gemm {
       const T* held = p.accumulate ? p.out.row(r).read(p.out.columns, buffer) : nullptr;
       for (std::int64_t c = 0; factor != 1 && c < p.out.columns; ++c) sums[c] *= factor;
       for (std::int64_t c = 0; held != nullptr && c < p.out.columns; ++c) sums[c] += held[c];
-      p.out.row(r).write<T>(p.out.columns, sums);
+      write_row<Set>(p.out.row(r), sums, p.out.columns);
     }
   }
 

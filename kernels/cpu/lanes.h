@@ -75,4 +75,25 @@ void write_lanes(const Line& line, const T* values, std::int64_t count) {
                          [&](auto stored) { convert_lanes<Set>(static_cast<decltype(stored)*>(line.data()), values); });
 }
 
+/// Copies `count` values of any line of floating type.
+template <Isa Set, class T>
+void read_row(T* out, const Line& line, std::int64_t count) {
+  std::int64_t at = 0;
+  for (; line.is_dense() && at + pixel_lanes <= count; at += pixel_lanes) {
+    read_lanes<Set>(out + at, line.from(at), pixel_lanes);
+  }
+  if (at == count) return;
+  const T* rest = line.from(at).read(count - at, out + at);
+  if (rest != out + at) std::copy_n(rest, count - at, out + at);
+}
+
+template <Isa Set, class T>
+void write_row(const Line& line, const T* values, std::int64_t count) {
+  std::int64_t at = 0;
+  for (; line.is_dense() && at + pixel_lanes <= count; at += pixel_lanes) {
+    write_lanes<Set>(line.from(at), values + at, pixel_lanes);
+  }
+  if (at < count) line.from(at).write(count - at, values + at);
+}
+
 }  // namespace halfstep::kernels::cpu

@@ -20,6 +20,7 @@ class Line {
 
   void* data() const { return data_; }
   DType dtype() const { return dtype_; }
+  bool is_dense() const { return stride_ == 1; }
 
   /// The line that starts `elements` further on in memory.
   Line from(std::int64_t elements) const { return {data_ + elements * size_of(dtype_), dtype_, stride_}; }

@@ -64,24 +64,20 @@ void run_on_threads(std::int64_t count, std::int64_t grain, const RangeBody& bod
 
 std::string to_string(Isa isa) { return isa == Isa::avx512 ? "avx512" : (isa == Isa::avx2 ? "avx2" : "portable"); }
 
-Isa isa() {
-  static const Isa chosen = [] {
-    Isa best = Isa::portable;
+Isa find_isa() {
+  Isa best = Isa::portable;
 #ifdef __x86_64__
-    __builtin_cpu_init();
-    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) best = Isa::avx2;
-    if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512vl")) {
-      best = Isa::avx512;
-    }
+  __builtin_cpu_init();
+  if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) best = Isa::avx2;
+  if (__builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl")) {
+    best = Isa::avx512;
+  }
 #endif
-    const char* cap = std::getenv("HALFSTEP_MAX_ISA");
-    for (const Isa allowed : {Isa::portable, Isa::avx2}) {
-      if (cap != nullptr && to_string(allowed) == cap) best = std::min(best, allowed);
-    }
-    return best;
-  }();
-  return chosen;
+  const char* cap = std::getenv("HALFSTEP_MAX_ISA");
+  for (const Isa allowed : {Isa::portable, Isa::avx2}) {
+    if (cap != nullptr && to_string(allowed) == cap) best = std::min(best, allowed);
+  }
+  return best;
 }
 
 }  // namespace kernels::cpu

@@ -47,7 +47,11 @@ void share_out(std::int64_t count, const Body& body) {
 enum class Isa : std::uint8_t { portable, avx2, avx512 };
 
 /// The widest that the processor has and HALFSTEP_MAX_ISA allows.
-Isa isa();
+Isa find_isa();
+inline Isa isa() {
+  static const Isa found = find_isa();
+  return found;
+}
 std::string to_string(Isa isa);
 
 #ifdef __x86_64__

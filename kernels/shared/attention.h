@@ -1,4 +1,4 @@
-// Attention and its derivative, for each of B x H heads. With m the dropout mask and g the gradient of `out`:
+// Attention and its derivatives, for each of B x H heads. With m the dropout mask and g the gradient of `out`:
 //
 //   s = scale q k' + bias, or -inf where a key is hidden      p = softmax(s), or 0 if every key is hidden
 //   out = (p m) v
@@ -6,6 +6,15 @@
 //   dv = (p m)' g      dp = (g v') m      ds = p (dp - sum(p dp))      dq = scale ds k      dk = scale ds' q
 //
 // s and p are FP32 or wider and are never kept: the backward pass computes them again.
+//
+// The second derivative is given uq, uk, uv and us, the gradients of dq, dk, dv and ds. A Hessian is symmetric, so its
+// results are how fast those four change as q, k, v and the bias move along u. With ~ for that rate:
+//
+//   ~s = scale (uq k' + q uk') + us      ~p = p (~s - sum(p ~s))      ~dp = (g uv') m
+//   ~ds = ~p (dp - sum(p dp)) + p (~dp - sum(~p dp + p ~dp))          ~dv = (~p m)' g
+//   ~dq = scale (~ds k + ds uk)          ~dk = scale (~ds' q + ds' uq)
+//
+// The gradient of g is ~out = (~p m) v + (p m) uv.
 #pragma once
 
 #include <cstdint>
@@ -52,6 +61,12 @@ struct Attention {
   Heads dv = {};
   /// The bias's gradient, if it is wanted. It is row-major, in the widened dtype.
   void* ds = nullptr;
+
+  // Given for the second derivative alone, which only the CPU has. `out`, dq, dk, dv and ds then get their rates.
+  Heads uq = {};
+  Heads uk = {};
+  Heads uv = {};
+  Heads us = {};  ///< It may be absent.
 };
 
 }  // namespace halfstep::kernels
