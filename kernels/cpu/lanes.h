@@ -1,5 +1,5 @@
 // Conversions that are inlined into vector code. A `Line` costs a call for each run, which is too much for kernels that
-// hop from pixel to pixel and take only a few channels of each.
+// hop from pixel to pixel and take only a few channels of each, or from one short row of a matrix to the next.
 #pragma once
 
 #include <algorithm>

@@ -2,6 +2,7 @@
 #include "halfstep/kernels/cpu/gemm.h"
 #include "halfstep/kernels/cpu/onednn.h"
 #include "halfstep/kernels/cpu/parallel.h"
+#include "halfstep/kernels/cpu/sign_product.h"
 
 namespace halfstep::kernels::cpu {
 namespace {
@@ -18,10 +19,11 @@ Matrix matrix_of(const View& view, std::int64_t index) {
 }  // namespace
 
 void CpuBackend::matmul(const View& out, const View& a, const View& b, bool accumulate) {
-  if (onednn::matmul(out, a, b, accumulate)) return;
   const auto product = [&](std::int64_t i) {
     return Product{matrix_of(out, i), matrix_of(a, i), matrix_of(b, i), accumulate};
   };
+  if (out.shape[0] == 1 && !onednn::has_matrix_unit(out.dtype) && multiply_by_signs(product(0))) return;
+  if (onednn::matmul(out, a, b, accumulate)) return;
   if (out.shape[0] >= 4 * std::int64_t{num_threads()}) {
     return share_out(out.shape[0], [&](std::int64_t i) { product(i).run_on_this_thread(); });
   }

@@ -128,6 +128,29 @@ TEST_CASE("large products match FP64 in every layout, with ragged edges and seve
                      {{9, 37, 29}, {9, 37, 50}}, device);
 }
 
+TEST_CASE("a product with a matrix of signs matches FP64, as does one with a single exception", "[device]") {
+  FOR_EACH_DEVICE();
+  const bool has_exception = GENERATE(false, true);
+  const Operation linear = [&](const auto& x) {
+    const Tensor is_last = hs::arange(x[1].numel(), {.device = x[1].device()}) == x[1].numel() - 1;
+    Tensor signs = hs::cast(x[1] > 0, x[1].dtype()) * 1.5 - 0.75;
+    if (has_exception) signs = hs::where(hs::reshape(is_last, signs.shape()), 64, signs);
+    // The result reads the signs by columns, and the input's gradient by rows.
+    return hs::linear(x[0], signs + (x[1] - hs::detach(x[1])), x[2]);
+  };
+  check_against_fp64(linear, {{75, 531}, {590, 531}, {590}}, device);
+  check_against_fp64(linear, {{64, 64}, {64, 64}, {64}}, device);
+}
+
+TEST_CASE("a value that is not finite stays in its row of a product with signs", "[device]") {
+  FOR_EACH_DEVICE();
+  const Tensor x = hs::ones({70, 70}, {.device = device});
+  hs::assign(hs::narrow(hs::select(x, 0, 69), 0, 60, 1), hs::full({}, inf, {.device = device}));
+  const Tensor y = hs::matmul(x, -hs::ones_like(x));
+  CHECK(hs::select(y, 0, 69).to_vector<double>() == std::vector<double>(70, -inf));
+  CHECK(hs::slice(y, 0, 0, 69).to_vector<double>() == std::vector<double>(y.numel() - 70, -70));
+}
+
 TEST_CASE("large attention, RMS norm and cross entropy match FP64", "[device]") {
   FOR_EACH_DEVICE();
   check_against_fp64(
