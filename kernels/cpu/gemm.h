@@ -2,7 +2,7 @@
 //
 // A library would need whole FP32 copies of 16-bit operands. Here they are widened as they are packed for the cache,
 // which every fast product does anyway. A product of 16-bit values is exact in FP32, so the result is a tensor core's:
-// FP32 sums and one rounding. The order of each sum depends on the shapes alone, never on the number of threads.
+// FP32 sums and one rounding. The order of a sum never depends on the number of threads.
 #pragma once
 
 #include <cstdint>
