@@ -4,18 +4,17 @@
 #include "halfstep/kernels/cpu/gemm.h"
 
 #include <algorithm>
-#include <cstring>
 #include <memory>
 #include <vector>
 
-#include "halfstep/kernels/cpu/lanes.h"
+#include "halfstep/kernels/cpu/pack.h"
 #include "halfstep/kernels/cpu/strip.h"
 
 namespace halfstep::kernels::cpu {
 namespace {
 
-constexpr std::int64_t block_depth = 256;
-constexpr std::int64_t block_columns = 256;
+constexpr std::int64_t block_depth = longest_packed_side;
+constexpr std::int64_t block_columns = longest_packed_side;
 constexpr std::int64_t block_rows = 96;
 /// The most rows that share one packing of b.
 constexpr std::int64_t tile_rows = 1056;
@@ -30,51 +29,13 @@ struct Gemm {
   static constexpr std::int64_t lanes = Kernel::lanes;
   static constexpr std::int64_t panel_columns = Kernel::columns;
 
-  /// Rows are too short for the processor to see the next one coming.
-  static void prefetch_row(const Matrix& m, std::int64_t row) {
-    if (row < m.rows && m.column_stride == 1) m.row(row).prefetch(m.columns);
-  }
-
   static void copy_row(T* out, const Matrix& m, std::int64_t row) { read_row<Set>(out, m.row(row), m.columns); }
-
-  /// Cuts m into panels of Width columns, each dense and by rows. Zeros fill the last one.
-  template <std::int64_t Width>
-  static void pack(T* out, const Matrix& m) {
-    alignas(64) T buffer[Width][std::max(block_depth, block_columns)];
-    const std::int64_t depth = m.rows;
-    const std::int64_t whole = m.columns / Width * Width;
-    if (whole < m.columns) std::fill_n(out + whole * depth, Width * depth, T(0));
-    if (m.column_stride == 1) {
-      for (std::int64_t k = 0; k < depth; ++k) {
-        prefetch_row(m, k + 8);
-        const T* row = buffer[0];
-        copy_row(buffer[0], m, k);
-        for (std::int64_t c = 0; c < whole; c += Width) {
-          std::memcpy(out + c * depth + k * Width, row + c, sizeof(T[Width]));
-        }
-        for (std::int64_t c = whole; c < m.columns; ++c) out[whole * depth + k * Width + c - whole] = row[c];
-      }
-      return;
-    }
-    for (std::int64_t first = 0; first < m.columns; first += Width, out += Width * depth) {
-      for (std::int64_t c = 0; c < Width; ++c) {
-        prefetch_row(m.transposed(), first + c + 4);
-        first + c < m.columns ? copy_row(buffer[c], m.transposed(), first + c)
-                              : void(std::fill_n(buffer[c], depth, T(0)));
-      }
-      HALFSTEP_INDEPENDENT
-      for (std::int64_t k = 0; k < depth; ++k) {
-#pragma GCC unroll 32
-        for (std::int64_t c = 0; c < Width; ++c) out[k * Width + c] = buffer[c][k];
-      }
-    }
-  }
 
   /// sums (+)= a times a packed block of b. `sums` has room for whole strips and panels.
   static void multiply_block(const Matrix& a, const T* panels, std::int64_t columns, T* strips, T* sums,
                              std::int64_t stride, bool add) {
     const bool by_rows = a.column_stride == 1;
-    if (!by_rows) pack<strip_rows>(strips, a.transposed());
+    if (!by_rows) pack<Set, strip_rows>(strips, a.transposed());
     for (std::int64_t top = 0; top < a.rows; top += strip_rows, sums += strip_rows * stride) {
       for (std::int64_t r = 0; by_rows && r < strip_rows; ++r) {
         copy_row(strips + r * block_depth, a, std::min(top + r, a.rows - 1));
@@ -155,7 +116,7 @@ struct Gemm {
     }
     const bool keeps_sums = p.a.columns > block_depth;
     for (std::int64_t k = 0; k < p.a.columns; k += block_depth) {
-      pack<panel_columns>(panels, p.b.block(k, 0, block_depth, p.b.columns));
+      pack<Set, panel_columns>(panels, p.b.block(k, 0, block_depth, p.b.columns));
       for (std::int64_t top = 0; top < p.a.rows; top += block_rows) {
         const Matrix a = p.a.block(top, k, block_rows, block_depth);
         T* own = keeps_sums ? sums + top * stride : sums;

@@ -92,8 +92,9 @@ class SignTile {
   void add_choices(const SignBlock& block, std::int64_t columns) {
     for (std::int64_t c = 0; c < columns; ++c) {
       const float* chosen[groups];
-      for (std::int64_t group = 0; group < groups; ++group)
+      for (std::int64_t group = 0; group < groups; ++group) {
         chosen[group] = tables_[group][0] + 2 * block.places[group][c];
+      }
 #pragma GCC unroll 8
       for (std::int64_t r = 0; r < tile_rows; r += lanes) {
         const auto at = [&](int group) -> const typename Vectors::Vector& {

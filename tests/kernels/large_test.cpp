@@ -151,6 +151,33 @@ TEST_CASE("a value that is not finite stays in its row of a product with signs",
   CHECK(hs::slice(y, 0, 0, 69).to_vector<double>() == std::vector<double>(y.numel() - 70, -70));
 }
 
+TEST_CASE("a product with a matrix that is mostly zeros matches FP64, on either side", "[device]") {
+  FOR_EACH_DEVICE();
+  const std::size_t side = GENERATE(0, 1);
+  const Operation linear = [&](std::vector<Tensor> x) {
+    x[side] = hs::where(x[side] > 0.9, x[side], 0);
+    return hs::linear(x[0], x[1], x[2]);
+  };
+  check_against_fp64(linear, {{275, 131}, {290, 131}, {290}}, device);
+  check_against_fp64(linear, {{128, 128}, {128, 128}, {128}}, device);
+}
+
+TEST_CASE("the zeros of a product hide no value that is not finite", "[device]") {
+  FOR_EACH_DEVICE();
+  const std::int64_t row = GENERATE(0, 70, 129);
+  const auto with_one = [&](double everywhere, std::int64_t r, std::int64_t c, double value) {
+    const Tensor is_there = hs::reshape(hs::arange(130 * 130, {.device = device}) == r * 130 + c, {130, 130});
+    return hs::where(is_there, value, hs::full({130, 130}, everywhere, {.device = device}));
+  };
+  const auto count = [](const Tensor& flags) { return hs::sum(hs::cast(flags, hs::float32)).item(); };
+  const Tensor dense = with_one(2, 1, 0, 3);
+  const Tensor spoilt_column = hs::matmul(with_one(0, 5, 6, 1), dense * with_one(1, row, 77, inf));
+  CHECK(count(spoilt_column != spoilt_column) == 130);
+  CHECK(count(spoilt_column == 2) == 129);
+  const Tensor spoilt_row = hs::matmul(with_one(0, 9, row, std::nan("")), dense);
+  CHECK(count(spoilt_row != spoilt_row) == 130);
+}
+
 TEST_CASE("large attention, RMS norm and cross entropy match FP64", "[device]") {
   FOR_EACH_DEVICE();
   check_against_fp64(

@@ -1,0 +1,147 @@
+// A row of the result is the sum of b's rows, each times an element of a. A bit mask tells which of those elements are
+// not zero, and the others are passed over. Every multiply-add then needs a load, so b's rows stay in the first cache.
+#include "halfstep/kernels/cpu/sparse_product.h"
+
+#include <bit>
+
+#include "halfstep/kernels/cpu/pack.h"
+#include "halfstep/kernels/cpu/strip.h"
+
+namespace halfstep::kernels::cpu {
+namespace {
+
+constexpr std::int64_t tile_rows = 256;
+constexpr std::int64_t tile_columns = 256;
+constexpr std::int64_t block_depth = 64;
+/// Both operands are packed a cache line wide.
+constexpr std::int64_t width = 16;
+
+using Mask = std::uint64_t;
+
+template <Isa Set>
+class SparseTile {
+ public:
+  void multiply(const Product& p) {
+    std::fill_n(sums_[0][0], tile_rows * tile_columns, 0.0F);
+    for (std::int64_t k = 0; k < p.a.columns; k += block_depth) {
+      // The last block is moved back to be whole, and leaves out what the one before it did.
+      const std::int64_t first = std::min(k, p.a.columns - block_depth);
+      const Mask fresh = ~Mask{0} << (k - first);
+      pack<Set, width>(a_[0][0], p.a.block(0, first, tile_rows, block_depth).transposed());
+      find_nonzeros(p.a.rows);
+      for (std::int64_t left = 0; left < p.b.columns; left += panel_columns) {
+        const Matrix b = p.b.block(first, left, block_depth, panel_columns);
+        if (b.columns < panel_columns) std::fill_n(b_[0][0], block_depth * panel_columns, 0.0F);
+        pack<Set, width>(b_[0][0], b);
+        // Zero times an infinity is NaN, and the loss scaler must get to see that.
+        const Mask forced = is_b_finite() ? 0 : fresh;
+        for (std::int64_t r = 0; r < p.a.rows; ++r) {
+          add_rows(sums_[left / panel_columns][r], a_[r / width][0] + r % width, (nonzeros_[r] & fresh) | forced);
+        }
+      }
+    }
+    store(p);
+  }
+
+ private:
+  using Vectors = Strip<float, Set, 1, 1>;
+  using Vector = typename Vectors::Vector;
+  static constexpr std::int64_t lanes = Vectors::lanes;
+  static constexpr std::int64_t panel_columns = Set == Isa::portable ? 32 : 64;
+
+  void find_nonzeros(std::int64_t rows) {
+    for (std::int64_t top = 0; top < rows; top += width) {
+      alignas(64) std::uint32_t halves[2][width] = {};
+      for (int k = 0; k < block_depth; ++k) {
+#pragma GCC unroll 1
+        for (int r = 0; r < width; ++r) halves[k / 32][r] |= std::uint32_t{a_[top / width][k][r] != 0} << k % 32;
+      }
+      for (int r = 0; r < width; ++r) nonzeros_[top + r] = halves[0][r] | Mask{halves[1][r]} << 32;
+    }
+  }
+
+  bool is_b_finite() const {
+    const float* values = b_[0][0];
+    int faults = 0;
+    for (std::int64_t i = 0; i < block_depth * panel_columns; ++i) faults |= int{values[i] * 0 != 0};
+    return faults == 0;
+  }
+
+  void add_rows(float* sums, const float* factors, Mask mask) const {
+    Vector held[panel_columns / lanes] = {};
+    for (; mask != 0; mask &= mask - 1) {
+      const std::size_t at = static_cast<unsigned>(std::countr_zero(mask)) * width;
+      const float* row = b_[0][0] + at;
+      asm("" : "+r"(row));  // Keeps the address in one register. With two, a multiply-add costs Intel's cores double.
+#pragma GCC unroll 8
+      for (std::int64_t c = 0; c < panel_columns; c += lanes) {
+        held[c / lanes] += factors[at] * Vectors::vector_at(row + c / width * block_depth * width + c % width);
+      }
+    }
+#pragma GCC unroll 8
+    for (std::int64_t c = 0; c < panel_columns; c += lanes) Vectors::vector_at(sums + c) += held[c / lanes];
+  }
+
+  void store(const Product& p) {
+    for (std::int64_t left = 0; left < p.out.columns; left += panel_columns) {
+      const Matrix part = p.out.block(0, left, tile_rows, panel_columns);
+      const Matrix sums{sums_[left / panel_columns], float32, part.rows, part.columns, panel_columns};
+      const bool by_rows = part.column_stride == 1;
+      const Matrix to = by_rows ? part : part.transposed();
+      const Matrix from = by_rows ? sums : sums.transposed();
+      for (std::int64_t r = 0; r < to.rows; ++r) {
+        prefetch_row(to, r + 4);
+        alignas(64) float row[tile_rows];
+        alignas(64) float held[tile_rows];
+        read_row<Set>(row, from.row(r), to.columns);
+        if (p.accumulate) read_row<Set>(held, to.row(r), to.columns);
+        for (std::int64_t c = 0; c < to.columns; ++c) {
+          row[c] = static_cast<float>(p.factor) * row[c] + (p.accumulate ? held[c] : 0);
+        }
+        write_row<Set>(to.row(r), row, to.columns);
+      }
+    }
+  }
+
+  /// A block of a, transposed, and a panel of b.
+  alignas(64) float a_[tile_rows / width][block_depth][width];
+  alignas(64) float b_[panel_columns / width][block_depth][width];
+  alignas(64) float sums_[tile_columns / panel_columns][tile_rows][panel_columns];
+  Mask nonzeros_[tile_rows];
+};
+
+/// The share of nonzero elements at some scattered places.
+double sampled_density(const Matrix& m) {
+  constexpr int samples = 128;
+  int nonzeros = 0;
+  for (std::int64_t i = 0; i < samples; ++i) {
+    const Matrix place = m.block(i * m.rows / samples, i * 7919 % m.columns, 1, 1);
+    nonzeros += int{detail::load<float>(place.data, m.dtype, 0) != 0};
+  }
+  return static_cast<double>(nonzeros) / samples;
+}
+
+}  // namespace
+
+bool multiply_sparse(const Product& product, double density) {
+  if (product.out.dtype == float64 || std::min({product.a.rows, product.b.rows, product.b.columns}) < 128) return false;
+  Product p = product;
+  if (sampled_density(p.a) > density) {
+    if (sampled_density(p.b) > density) return false;
+    p = {p.out.transposed(), p.b.transposed(), p.a.transposed(), p.accumulate, p.factor};
+  }
+  const std::int64_t across = ceil_div(p.out.columns, tile_columns);
+  share_out(ceil_div(p.out.rows, tile_rows) * across, [&](std::int64_t i) {
+    const std::int64_t top = i / across * tile_rows;
+    const std::int64_t left = i % across * tile_columns;
+    const Product part{p.out.block(top, left, tile_rows, tile_columns), p.a.block(top, 0, tile_rows, p.a.columns),
+                       p.b.block(0, left, p.b.rows, tile_columns), p.accumulate, p.factor};
+    with_isa([&](auto set) {
+      const Workspace<SparseTile<set>> tile(1);
+      tile.data()->multiply(part);
+    });
+  });
+  return true;
+}
+
+}  // namespace halfstep::kernels::cpu
