@@ -134,7 +134,7 @@ class Tiling {
     is_thin_ = p_.a.rows <= thin_rows || p_.a.columns == 0;
     // Packing b by columns is a transposition. For a few rows times a large weight, turning the product round is less.
     if (!is_thin_ && p_.b.column_stride != 1 && 8 * p_.a.rows <= std::min(p_.a.columns, p_.b.columns)) {
-      p_ = {p_.out.transposed(), p_.b.transposed(), p_.a.transposed(), p_.accumulate, p_.factor};
+      p_ = p_.transposed();
     }
     across_ = ceil_div(p_.out.columns, block_columns);
     down_ = ceil_div(p_.out.rows, p_.a.columns == 0 ? thin_rows : tile_rows);
@@ -152,8 +152,7 @@ class Tiling {
     const std::int64_t top = tile / across_ * rows;
     const std::int64_t left = tile % across_ * columns;
     if (top >= p_.out.rows || left >= p_.out.columns) return;
-    const Product part{p_.out.block(top, left, rows, columns), p_.a.block(top, 0, rows, p_.a.columns),
-                       p_.b.block(0, left, p_.b.rows, columns), p_.accumulate, p_.factor};
+    const Product part = p_.block(top, left, rows, columns);
     part.out.dtype == float64 ? run_as<double>(part) : run_as<float>(part);
   }
 

@@ -34,6 +34,15 @@ struct Product {
   bool accumulate = false;
   double factor = 1;
 
+  /// The same sums, with b on the left.
+  Product transposed() const { return {out.transposed(), b.transposed(), a.transposed(), accumulate, factor}; }
+
+  /// What makes a block of `out`.
+  Product block(std::int64_t top, std::int64_t left, std::int64_t height, std::int64_t width) const {
+    return {out.block(top, left, height, width), a.block(top, 0, height, a.columns), b.block(0, left, b.rows, width),
+            accumulate, factor};
+  }
+
   void run_on_this_thread() const;
   void run() const;
 };

@@ -148,10 +148,7 @@ bool multiply_by_signs(const Product& product) {
   if (!are_signs) return false;
 
   share_out(ceil_div(product.a.rows, tile_rows) * across, [&](std::int64_t i) {
-    const std::int64_t top = i / across * tile_rows;
-    Product part = product;
-    part.out = product.out.block(top, i % across * tile_columns, tile_rows, tile_columns);
-    part.a = product.a.block(top, 0, tile_rows, b.rows);
+    const Product part = product.block(i / across * tile_rows, i % across * tile_columns, tile_rows, tile_columns);
     with_isa([&](auto set) {
       SignTile<set> tile;
       tile.multiply(part, blocks.data() + i % across * depth, magnitude);

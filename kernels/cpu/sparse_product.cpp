@@ -128,14 +128,11 @@ bool multiply_sparse(const Product& product, double density) {
   Product p = product;
   if (sampled_density(p.a) > density) {
     if (sampled_density(p.b) > density) return false;
-    p = {p.out.transposed(), p.b.transposed(), p.a.transposed(), p.accumulate, p.factor};
+    p = p.transposed();
   }
   const std::int64_t across = ceil_div(p.out.columns, tile_columns);
   share_out(ceil_div(p.out.rows, tile_rows) * across, [&](std::int64_t i) {
-    const std::int64_t top = i / across * tile_rows;
-    const std::int64_t left = i % across * tile_columns;
-    const Product part{p.out.block(top, left, tile_rows, tile_columns), p.a.block(top, 0, tile_rows, p.a.columns),
-                       p.b.block(0, left, p.b.rows, tile_columns), p.accumulate, p.factor};
+    const Product part = p.block(i / across * tile_rows, i % across * tile_columns, tile_rows, tile_columns);
     with_isa([&](auto set) {
       const Workspace<SparseTile<set>> tile(1);
       tile.data()->multiply(part);
