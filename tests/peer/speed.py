@@ -115,10 +115,15 @@ def race(row, own_precisions, peer_precisions):
 
 
 def race_compiled(row, peer_precision, own_precision):
-    compiled = theirs(row, peer_precision, "--keep-memory", "--compile")
-    own = compiled and ours(row, own_precision)
+    peer, own = [], []
+    for _ in range(args.rounds):
+        compiled = theirs(row, peer_precision, "--keep-memory", "--compile")
+        if not compiled or not (run := ours(row, own_precision)):
+            break
+        peer.append(compiled)
+        own.append(run)
     if own:
-        report(row, "compiled", [compiled], [own])
+        report(row, "compiled", peer, own)
     else:
         print(f"{row}: no result for --compile")
 
