@@ -19,6 +19,12 @@ struct Philox {
     std::uint64_t offset = 0;
   };
 
+  static constexpr int rounds = 10;
+  static constexpr std::uint32_t multiplier0 = 0xD2511F53;
+  static constexpr std::uint32_t multiplier1 = 0xCD9E8D57;
+  static constexpr std::uint32_t key_step0 = 0x9E3779B9;
+  static constexpr std::uint32_t key_step1 = 0xBB67AE85;
+
   std::uint64_t seed = 0;
   std::uint64_t stream = 0;
   std::uint64_t offset = 0;
@@ -34,12 +40,12 @@ struct Philox {
     Block block{{low(at.offset), high(at.offset), low(at.stream), high(at.stream)}};
     std::uint32_t key0 = low(seed);
     std::uint32_t key1 = high(seed);
-    for (int round = 0; round < 10; ++round) {
-      const std::uint64_t a = std::uint64_t{0xD2511F53} * block.words[0];
-      const std::uint64_t b = std::uint64_t{0xCD9E8D57} * block.words[2];
+    for (int round = 0; round < rounds; ++round) {
+      const std::uint64_t a = std::uint64_t{multiplier0} * block.words[0];
+      const std::uint64_t b = std::uint64_t{multiplier1} * block.words[2];
       block = {{high(b) ^ block.words[1] ^ key0, low(b), high(a) ^ block.words[3] ^ key1, low(a)}};
-      key0 += 0x9E3779B9;
-      key1 += 0xBB67AE85;
+      key0 += key_step0;
+      key1 += key_step1;
     }
     return block;
   }

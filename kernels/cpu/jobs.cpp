@@ -6,17 +6,10 @@
 #include "halfstep/kernels/cpu/cpu_backend.h"
 #include "halfstep/kernels/cpu/line.h"
 #include "halfstep/kernels/cpu/parallel.h"
+#include "halfstep/kernels/cpu/random_words.h"
 
 namespace halfstep::kernels::cpu {
 namespace {
-
-/// The words of `count` Philox blocks, in order.
-void draw_words(std::uint32_t* words, detail::Philox philox, std::int64_t first, std::int64_t count) {
-  vector_for(0, count, [=](std::int64_t i) {
-    const detail::Philox::Block block = philox(first + i);
-    for (int word = 0; word < 4; ++word) words[4 * i + word] = block.words[word];
-  });
-}
 
 template <class Work>
 void run_items(const Work& work) {

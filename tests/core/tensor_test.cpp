@@ -5,6 +5,7 @@
 
 #include "halfstep/core/element.h"
 #include "halfstep/core/philox.h"
+#include "halfstep/kernels/cpu/random_words.h"
 #include "halfstep/tests/support.h"
 
 namespace test {
@@ -108,6 +109,19 @@ TEST_CASE("Philox gives Random123's known answers") {
   CHECK(words({}) == std::vector<std::uint32_t>{0x6627e8d5, 0xe169c58d, 0xbc57ac4c, 0x9b00dbd8});
   CHECK(words({0x299f31d0a4093822, 0x0370734413198a2e, 0x85a308d3243f6a88}) ==
         std::vector<std::uint32_t>{0xd16cfe09, 0x94fdcceb, 0x5001e420, 0x24126ea1});
+}
+
+TEST_CASE("words drawn in bulk are Philox's, also where its counter carries") {
+  const hs::detail::Philox philox{0x299f31d0a4093822, 0x8370734413198a2e, 0x85a308d3fffffff8};
+  const std::int64_t count = GENERATE(0, 3, 4, 15);
+  std::vector<std::uint32_t> expected;
+  for (std::int64_t i = 0; i < count; ++i) {
+    const auto block = philox(2 + i);
+    expected.insert(expected.end(), std::begin(block.words), std::end(block.words));
+  }
+  std::vector<std::uint32_t> words(4 * count);
+  hs::kernels::cpu::draw_words(words.data(), philox, 2, count);
+  CHECK(words == expected);
 }
 
 TEST_CASE("random numbers depend on the seed alone, not on the device or the threads", "[device]") {
