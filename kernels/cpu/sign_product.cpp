@@ -5,7 +5,8 @@
 #include <atomic>
 #include <cmath>
 
-#include "halfstep/kernels/cpu/lanes.h"
+#include "halfstep/kernels/cpu/pack.h"
+#include "halfstep/kernels/cpu/store_sums.h"
 #include "halfstep/kernels/cpu/strip.h"
 
 namespace halfstep::kernels::cpu {
@@ -19,10 +20,9 @@ constexpr std::int64_t block_depth = groups * group_size;
 constexpr std::int64_t tile_rows = 32;
 constexpr std::int64_t tile_columns = 512;
 
-/// A block of b. A group's four signs, with 1 for a minus, make a choice. It is kept as its place in a table, counted
-/// in pairs of floats: that fits a byte, and the processor doubles it for nothing.
+/// A block of b. A group's four signs, with 1 for a minus, make a choice. It is kept as its place in the tables.
 struct SignBlock {
-  std::uint8_t places[groups][tile_columns];
+  std::uint16_t places[groups][tile_columns];
 
   /// Returns false if an element has another magnitude.
   template <Isa Set>
@@ -42,7 +42,7 @@ struct SignBlock {
     }
     for (int group = 0; group < groups; ++group) {
       for (int c = 0; c < tile_columns; ++c) {
-        places[group][c] = (minuses[c] >> group * group_size) % choices * (tile_rows / 2);
+        places[group][c] = (group * choices + (minuses[c] >> group * group_size) % choices) * tile_rows;
       }
     }
     return others == 0;
@@ -54,16 +54,17 @@ class SignTile {
  public:
   void multiply(const Product& p, const SignBlock* blocks, float magnitude) {
     std::fill_n(sums_[0], tile_columns * tile_rows, 0.0F);
-    alignas(64) float a[tile_rows][pixel_lanes] = {};  // What lies outside p.a counts as 0.
     for (std::int64_t k = 0; k < p.a.columns; k += block_depth) {
-      for (std::int64_t r = 0; k % pixel_lanes == 0 && r < p.a.rows; ++r) {
-        read_lanes<Set>(a[r], p.a.row(r).from(k), std::min(pixel_lanes, p.a.columns - k));
-        p.a.row(r).from(k + pixel_lanes).prefetch(pixel_lanes);
+      if (k % pixel_lanes == 0) {
+        const Matrix a = p.a.block(0, k, tile_rows, pixel_lanes);
+        for (std::int64_t r = 0; r < a.rows; ++r) a.row(r).from(pixel_lanes).prefetch(pixel_lanes);
+        pack<Set, tile_rows>(columns_[0], a.transposed());
+        std::fill(columns_[0] + a.columns * tile_rows, columns_[0] + pixel_lanes * tile_rows, 0.0F);
       }
-      tabulate(a, k % pixel_lanes, magnitude);
+      tabulate(k % pixel_lanes, magnitude);
       add_choices(blocks[k / block_depth], p.out.columns);
     }
-    store(p);
+    store_sums<Set>(p, {sums_, float32, p.out.rows, p.out.columns, 1, tile_rows});
   }
 
  private:
@@ -71,13 +72,14 @@ class SignTile {
   static constexpr std::int64_t lanes = Vectors::lanes;
 
   /// Each column of a doubles its group's table: every sum so far, with the column added and with it subtracted.
-  void tabulate(const float (&a)[tile_rows][pixel_lanes], std::int64_t first, float magnitude) {
+  void tabulate(std::int64_t first, float magnitude) {
     for (std::int64_t group = 0; group < groups; ++group) {
       auto& table = tables_[group];
       std::fill_n(table[0], tile_rows, 0.0F);
       for (std::int64_t bit = 0; bit < group_size; ++bit) {
         alignas(64) float column[tile_rows];
-        for (std::int64_t r = 0; r < tile_rows; ++r) column[r] = magnitude * a[r][first + group * group_size + bit];
+        for (std::int64_t r = 0; r < tile_rows; ++r)
+          column[r] = magnitude * columns_[first + group * group_size + bit][r];
         for (std::int64_t choice = 0; choice < 1 << bit; ++choice) {
           for (std::int64_t r = 0; r < tile_rows; r += lanes) {
             auto& sum = Vectors::vector_at(table[choice] + r);
@@ -93,7 +95,8 @@ class SignTile {
     for (std::int64_t c = 0; c < columns; ++c) {
       const float* chosen[groups];
       for (std::int64_t group = 0; group < groups; ++group) {
-        chosen[group] = tables_[group][0] + 2 * block.places[group][c];
+        chosen[group] = tables_[0][0] + block.places[group][c];
+        asm("" : "+r"(chosen[group]));  // Keeps the address in one register, as in sparse_product.cpp.
       }
 #pragma GCC unroll 8
       for (std::int64_t r = 0; r < tile_rows; r += lanes) {
@@ -105,20 +108,8 @@ class SignTile {
     }
   }
 
-  void store(const Product& p) const {
-    for (std::int64_t left = 0; left < p.out.columns; left += pixel_lanes) {
-      const std::int64_t count = std::min(pixel_lanes, p.out.columns - left);
-      for (std::int64_t r = 0; r < p.out.rows; ++r) {
-        alignas(64) float row[pixel_lanes] = {};
-        const Line line = p.out.row(r).from(left);
-        line.from(pixel_lanes).prefetch(pixel_lanes);
-        if (p.accumulate) read_lanes<Set>(row, line, count);
-        for (std::int64_t c = 0; c < pixel_lanes; ++c) row[c] += static_cast<float>(p.factor) * sums_[left + c][r];
-        write_lanes<Set>(line, row, count);
-      }
-    }
-  }
-
+  /// Some columns of a. What lies outside it counts as 0.
+  alignas(64) float columns_[pixel_lanes][tile_rows];
   alignas(64) float tables_[groups][choices][tile_rows];
   /// The tile, transposed.
   alignas(64) float sums_[tile_columns][tile_rows];

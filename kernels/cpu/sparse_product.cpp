@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "halfstep/kernels/cpu/pack.h"
+#include "halfstep/kernels/cpu/store_sums.h"
 #include "halfstep/kernels/cpu/strip.h"
 
 namespace halfstep::kernels::cpu {
@@ -69,8 +70,9 @@ class SparseTile {
 
   void add_rows(float* sums, const float* factors, Mask mask) const {
     Vector held[panel_columns / lanes] = {};
+    asm("" : "+r"(factors));  // As below.
     for (; mask != 0; mask &= mask - 1) {
-      const std::size_t at = static_cast<unsigned>(std::countr_zero(mask)) * width;
+      const std::size_t at = static_cast<unsigned>(std::countr_zero(mask)) * unsigned{width};
       const float* row = b_[0][0] + at;
       asm("" : "+r"(row));  // Keeps the address in one register. With two, a multiply-add costs Intel's cores double.
 #pragma GCC unroll 8
@@ -84,22 +86,8 @@ class SparseTile {
 
   void store(const Product& p) {
     for (std::int64_t left = 0; left < p.out.columns; left += panel_columns) {
-      const Matrix part = p.out.block(0, left, tile_rows, panel_columns);
-      const Matrix sums{sums_[left / panel_columns], float32, part.rows, part.columns, panel_columns};
-      const bool by_rows = part.column_stride == 1;
-      const Matrix to = by_rows ? part : part.transposed();
-      const Matrix from = by_rows ? sums : sums.transposed();
-      for (std::int64_t r = 0; r < to.rows; ++r) {
-        prefetch_row(to, r + 4);
-        alignas(64) float row[tile_rows];
-        alignas(64) float held[tile_rows];
-        read_row<Set>(row, from.row(r), to.columns);
-        if (p.accumulate) read_row<Set>(held, to.row(r), to.columns);
-        for (std::int64_t c = 0; c < to.columns; ++c) {
-          row[c] = static_cast<float>(p.factor) * row[c] + (p.accumulate ? held[c] : 0);
-        }
-        write_row<Set>(to.row(r), row, to.columns);
-      }
+      const Product part = p.block(0, left, tile_rows, panel_columns);
+      store_sums<Set>(part, {sums_[left / panel_columns], float32, part.out.rows, part.out.columns, panel_columns});
     }
   }
 
