@@ -55,14 +55,16 @@ inline Isa isa() {
 std::string to_string(Isa isa);
 
 #ifdef __x86_64__
+// The loop's captures are copied here, so that they can live in registers. An argument by value would be copied through
+// memory, and wait there for all earlier stores.
 template <class Loop>
-[[gnu::target("avx2,fma,f16c"), gnu::flatten]] void with_avx2(Loop loop) {
-  loop();
+[[gnu::target("avx2,fma,f16c"), gnu::flatten]] void with_avx2(const Loop& loop) {
+  Loop{loop}(std::integral_constant<Isa, Isa::avx2>());
 }
 
 template <class Loop>
-[[gnu::target("avx512f,avx512bw,avx512dq,avx512vl,fma,f16c"), gnu::flatten]] void with_avx512(Loop loop) {
-  loop();
+[[gnu::target("avx512f,avx512bw,avx512dq,avx512vl,fma,f16c"), gnu::flatten]] void with_avx512(const Loop& loop) {
+  Loop{loop}(std::integral_constant<Isa, Isa::avx512>());
 }
 #endif
 
@@ -71,10 +73,10 @@ template <class Loop>
 template <class Loop>
 void with_isa(const Loop& loop) {
 #ifdef __x86_64__
-  if (isa() == Isa::avx512) return with_avx512([loop] { loop(std::integral_constant<Isa, Isa::avx512>()); });
-  if (isa() == Isa::avx2) return with_avx2([loop] { loop(std::integral_constant<Isa, Isa::avx2>()); });
+  if (isa() == Isa::avx512) return with_avx512(loop);
+  if (isa() == Isa::avx2) return with_avx2(loop);
 #endif
-  loop(std::integral_constant<Isa, Isa::portable>());
+  Loop{loop}(std::integral_constant<Isa, Isa::portable>());
 }
 
 /// The same for a loop that need not know.
