@@ -19,7 +19,7 @@ Matrix matrix_of(const View& view, std::int64_t index) {
 
 /// The faster the dense product is, the more zeros it takes to beat it.
 double densest_worth_skipping(DType dtype) {
-  if (onednn::is_native(dtype)) return 0.1;
+  if (onednn::is_native(dtype)) return 0.125;
   return isa() == Isa::avx512 ? 0.35 : 0.55;
 }
 
