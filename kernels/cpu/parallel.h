@@ -68,6 +68,16 @@ template <class Loop>
 }
 #endif
 
+/// Runs a loop in one instruction set, which the processor must have.
+template <Isa Set, class Loop>
+void compiled_for(const Loop& loop) {
+#ifdef __x86_64__
+  if constexpr (Set == Isa::avx512) with_avx512(loop);
+  if constexpr (Set == Isa::avx2) with_avx2(loop);
+#endif
+  if constexpr (Set == Isa::portable) Loop{loop}(std::integral_constant<Isa, Set>());
+}
+
 /// Runs a plain loop in the processor's widest vectors. It is inlined into a function for each instruction set, where
 /// the compiler vectorises it, and is told which as a constant. It should capture by value.
 template <class Loop>

@@ -1,119 +1,46 @@
-// The method of the four Russians (Arlazarov et al., 1970). Four columns of a have only 16 signed sums. Once those are
+// The method of the four Russians (Arlazarov et al., 1970). Four elements of a have only 16 signed sums. Once those are
 // in a table, four signs of b choose one of them, so that one addition does the work of four multiply-adds.
 #include "halfstep/kernels/cpu/sign_product.h"
 
 #include <atomic>
 #include <cmath>
 
-#include "halfstep/kernels/cpu/pack.h"
-#include "halfstep/kernels/cpu/store_sums.h"
-#include "halfstep/kernels/cpu/strip.h"
+#include "halfstep/kernels/cpu/sign_tables.h"
+
+#ifdef __x86_64__
+#include "halfstep/kernels/cpu/sign_registers.h"
+#endif
 
 namespace halfstep::kernels::cpu {
 namespace {
 
-constexpr std::int64_t group_size = 4;
-constexpr std::int64_t choices = 1 << group_size;
-// A tile of the result takes a block of b at a time, whose tables then fill half of the first cache.
-constexpr std::int64_t groups = 8;
-constexpr std::int64_t block_depth = groups * group_size;
-constexpr std::int64_t tile_rows = 32;
-constexpr std::int64_t tile_columns = 512;
+/// Packs all of b, and then makes the result a tile at a time. It gives up if b has another magnitude anywhere.
+template <Isa Set, class Tile>
+bool multiply_in_tiles(const Product& product, float magnitude) {
+  using Block = typename Tile::Block;
+  const Matrix& b = product.b;
+  const std::int64_t depth = ceil_div(b.rows, Block::rows);
+  const std::int64_t across = ceil_div(b.columns, Block::columns);
+  const Workspace<Block> blocks(across * depth);
+  std::atomic<bool> are_signs = true;
+  share_out(across * depth, [&](std::int64_t i) {
+    const Matrix block = b.block(i % depth * Block::rows, i / depth * Block::columns, Block::rows, Block::columns);
+    compiled_for<Set>([&](auto set) {
+      if (are_signs && !blocks.data()[i].template pack<set>(block, magnitude)) are_signs = false;
+    });
+  });
+  if (!are_signs) return false;
 
-/// A block of b. A group's four signs, with 1 for a minus, make a choice. It is kept as its place in the tables.
-struct SignBlock {
-  std::uint16_t places[groups][tile_columns];
-
-  /// Returns false if an element has another magnitude.
-  template <Isa Set>
-  bool pack(const Matrix& b, float magnitude) {
-    using Bits = std::uint32_t;
-    alignas(64) float values[tile_columns];
-    alignas(64) Bits minuses[tile_columns] = {};
-    const bool by_rows = b.column_stride == 1;
-    const Matrix lines = by_rows ? b : b.transposed();
-    const auto count = static_cast<Bits>(lines.columns);
-    Bits others = 0;
-    for (std::int64_t line = 0; line < lines.rows; ++line) {
-      read_row<Set>(values, lines.row(line), count);
-      for (Bits i = 0; i < count; ++i) others |= Bits{std::abs(values[i]) != magnitude};
-      for (Bits i = 0; by_rows && i < count; ++i) minuses[i] |= Bits{values[i] < 0} << line;
-      for (Bits i = 0; !by_rows && i < count; ++i) minuses[line] |= Bits{values[i] < 0} << i;
-    }
-    for (int group = 0; group < groups; ++group) {
-      for (int c = 0; c < tile_columns; ++c) {
-        places[group][c] = (group * choices + (minuses[c] >> group * group_size) % choices) * tile_rows;
-      }
-    }
-    return others == 0;
-  }
-};
-
-template <Isa Set>
-class SignTile {
- public:
-  void multiply(const Product& p, const SignBlock* blocks, float magnitude) {
-    std::fill_n(sums_[0], tile_columns * tile_rows, 0.0F);
-    for (std::int64_t k = 0; k < p.a.columns; k += block_depth) {
-      if (k % pixel_lanes == 0) {
-        const Matrix a = p.a.block(0, k, tile_rows, pixel_lanes);
-        for (std::int64_t r = 0; r < a.rows; ++r) a.row(r).from(pixel_lanes).prefetch(pixel_lanes);
-        pack<Set, tile_rows>(columns_[0], a.transposed());
-        std::fill(columns_[0] + a.columns * tile_rows, columns_[0] + pixel_lanes * tile_rows, 0.0F);
-      }
-      tabulate(k % pixel_lanes, magnitude);
-      add_choices(blocks[k / block_depth], p.out.columns);
-    }
-    store_sums<Set>(p, {sums_, float32, p.out.rows, p.out.columns, 1, tile_rows});
-  }
-
- private:
-  using Vectors = Strip<float, Set, 1, 1>;
-  static constexpr std::int64_t lanes = Vectors::lanes;
-
-  /// Each column of a doubles its group's table: every sum so far, with the column added and with it subtracted.
-  void tabulate(std::int64_t first, float magnitude) {
-    for (std::int64_t group = 0; group < groups; ++group) {
-      auto& table = tables_[group];
-      std::fill_n(table[0], tile_rows, 0.0F);
-      for (std::int64_t bit = 0; bit < group_size; ++bit) {
-        alignas(64) float column[tile_rows];
-        for (std::int64_t r = 0; r < tile_rows; ++r)
-          column[r] = magnitude * columns_[first + group * group_size + bit][r];
-        for (std::int64_t choice = 0; choice < 1 << bit; ++choice) {
-          for (std::int64_t r = 0; r < tile_rows; r += lanes) {
-            auto& sum = Vectors::vector_at(table[choice] + r);
-            Vectors::vector_at(table[choice + (1 << bit)] + r) = sum - Vectors::vector_at(column + r);
-            sum += Vectors::vector_at(column + r);
-          }
-        }
-      }
-    }
-  }
-
-  void add_choices(const SignBlock& block, std::int64_t columns) {
-    for (std::int64_t c = 0; c < columns; ++c) {
-      const float* chosen[groups];
-      for (std::int64_t group = 0; group < groups; ++group) {
-        chosen[group] = tables_[0][0] + block.places[group][c];
-        asm("" : "+r"(chosen[group]));  // Keeps the address in one register, as in sparse_product.cpp.
-      }
-#pragma GCC unroll 8
-      for (std::int64_t r = 0; r < tile_rows; r += lanes) {
-        const auto at = [&](int group) -> const typename Vectors::Vector& {
-          return Vectors::vector_at(chosen[group] + r);
-        };
-        Vectors::vector_at(sums_[c] + r) += (at(0) + at(1) + at(2) + at(3)) + (at(4) + at(5) + at(6) + at(7));
-      }
-    }
-  }
-
-  /// Some columns of a. What lies outside it counts as 0.
-  alignas(64) float columns_[pixel_lanes][tile_rows];
-  alignas(64) float tables_[groups][choices][tile_rows];
-  /// The tile, transposed.
-  alignas(64) float sums_[tile_columns][tile_rows];
-};
+  share_out(ceil_div(product.a.rows, Tile::rows) * across, [&](std::int64_t i) {
+    const Product part =
+        product.block(i / across * Tile::rows, i % across * Block::columns, Tile::rows, Block::columns);
+    compiled_for<Set>([&](auto /*set*/) {
+      Tile tile;
+      tile.multiply(part, blocks.data() + i % across * depth, magnitude);
+    });
+  });
+  return true;
+}
 
 }  // namespace
 
@@ -125,27 +52,11 @@ bool multiply_by_signs(const Product& product) {
   const auto magnitude_at = [&](std::int64_t i) { return std::abs(detail::load<float>(b.row(i).data(), b.dtype, 0)); };
   const float magnitude = magnitude_at(0);
   if (magnitude == 0 || std::isinf(magnitude) || magnitude_at(1) != magnitude) return false;
-
-  const std::int64_t depth = ceil_div(b.rows, block_depth);
-  const std::int64_t across = ceil_div(b.columns, tile_columns);
-  const Workspace<SignBlock> blocks(across * depth);
-  std::atomic<bool> are_signs = true;
-  share_out(across * depth, [&](std::int64_t i) {
-    const Matrix block = b.block(i % depth * block_depth, i / depth * tile_columns, block_depth, tile_columns);
-    with_isa([&](auto set) {
-      if (are_signs && !blocks.data()[i].template pack<set>(block, magnitude)) are_signs = false;
-    });
-  });
-  if (!are_signs) return false;
-
-  share_out(ceil_div(product.a.rows, tile_rows) * across, [&](std::int64_t i) {
-    const Product part = product.block(i / across * tile_rows, i % across * tile_columns, tile_rows, tile_columns);
-    with_isa([&](auto set) {
-      SignTile<set> tile;
-      tile.multiply(part, blocks.data() + i % across * depth, magnitude);
-    });
-  });
-  return true;
+#ifdef __x86_64__
+  if (isa() == Isa::avx512) return multiply_in_tiles<Isa::avx512, sign_registers::SignTile>(product, magnitude);
+  if (isa() == Isa::avx2) return multiply_in_tiles<Isa::avx2, sign_tables::SignTile<Isa::avx2>>(product, magnitude);
+#endif
+  return multiply_in_tiles<Isa::portable, sign_tables::SignTile<Isa::portable>>(product, magnitude);
 }
 
 }  // namespace halfstep::kernels::cpu
