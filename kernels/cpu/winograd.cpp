@@ -75,40 +75,49 @@ void transform_filters(const Spectrum& spectrum, const Convolution& p, const Lin
   });
 }
 
-/// The output or the input gradient.
-void convolve_images(const Convolution& p, const Tiled& from, const Line& w, const Tiled& to) {
+/// Some channels of the output or of the input gradient. `filters` is room for their transforms.
+void convolve_part(const Convolution& p, const Tiled& from, const Line& w, const Tiled& to, Range part,
+                   const Spectrum& filters) {
   const Range all_tiles{0, count_tiles(p)};
   const Range read{0, from.channels};
-  const std::int64_t part_size = ceil_div(most_pairs, from.channels * lanes) * lanes;
   const std::int64_t size = std::min(group_size, ceil_div(all_tiles.count, num_threads()));
-  for (std::int64_t index = 0; index * part_size < to.channels; ++index) {
-    const Range part = Range{0, to.channels}.piece(index, part_size);
-    const Spectrum filters(read.count, part.count);
-    transform_filters(filters, p, w, part);
-    parallel_for(all_tiles.count, 2, [&](std::int64_t begin, std::int64_t end) {
-      const Spectrum inputs(size, read.count);
-      const Spectrum outputs(size, lanes);
-      for (std::int64_t group = 0; group * size < end - begin; ++group) {
-        const Range tiles = Range{begin, end - begin}.piece(group, size);
-        inputs.fill<b_transposed>(from, tiles, read);
-        for (std::int64_t k = 0; k * lanes < part.count; ++k) {
-          const Range written = part.piece(k, lanes);
-          for (std::int64_t i = 0; i < products; ++i) {
-            for (std::int64_t c = 0; c * lanes < read.count; ++c) {
-              const float* block = filters.matrix(k, i) + c * lanes * lanes;
-              const std::int64_t depth = read.piece(c, lanes).count;
-              const float* next =
-                  (c + 1) * lanes < read.count ? block + lanes * lanes : filters.matrix(k, (i + 1) % products);
-              BlockProduct{
-                  outputs.matrix(0, i), inputs.matrix(c, i), block, tiles.count, written.count, depth, c > 0, next}
-                  .run<false>();
-            }
+  transform_filters(filters, p, w, part);
+  parallel_for(all_tiles.count, 2, [&](std::int64_t begin, std::int64_t end) {
+    const Spectrum inputs(size, read.count);
+    const Spectrum outputs(size, lanes);
+    for (std::int64_t group = 0; group * size < end - begin; ++group) {
+      const Range tiles = Range{begin, end - begin}.piece(group, size);
+      inputs.fill<b_transposed>(from, tiles, read);
+      for (std::int64_t k = 0; k * lanes < part.count; ++k) {
+        const Range written = part.piece(k, lanes);
+        for (std::int64_t i = 0; i < products; ++i) {
+          for (std::int64_t c = 0; c * lanes < read.count; ++c) {
+            const float* block = filters.matrix(k, i) + c * lanes * lanes;
+            const std::int64_t depth = read.piece(c, lanes).count;
+            const float* next =
+                (c + 1) * lanes < read.count ? block + lanes * lanes : filters.matrix(k, (i + 1) % products);
+            BlockProduct{
+                outputs.matrix(0, i), inputs.matrix(c, i), block, tiles.count, written.count, depth, c > 0, next}
+                .run<false>();
           }
-          outputs.write<a_transposed>(to, tiles, written, p.accumulate);
         }
+        outputs.write<a_transposed>(to, tiles, written, p.accumulate);
       }
-    });
-  }
+    }
+  });
+}
+
+void convolve_images(const Convolution& p, const Tiled& from, const Line& w, const Tiled& to) {
+  const std::int64_t part_size = std::min(ceil_div(most_pairs, from.channels * lanes) * lanes, to.channels);
+  const std::int64_t parts = ceil_div(to.channels, part_size);
+  // Where the parts go round, each thread has its own, so that no transform travels between the cores' caches.
+  const bool shares_parts = to.channels % (part_size * num_threads()) == 0;
+  parallel_for(parts, shares_parts ? 1 : parts, [&](std::int64_t begin, std::int64_t end) {
+    const Spectrum filters(from.channels, part_size);
+    for (std::int64_t index = begin; index < end; ++index) {
+      convolve_part(p, from, w, to, Range{0, to.channels}.piece(index, part_size), filters);
+    }
+  });
 }
 
 /// What `tiles` add to the gradient of one block of filters and channels.
