@@ -137,7 +137,8 @@ class AttentionHead {
     if (bias != nullptr) vector_for(0, keys_, [=](std::int64_t j) { row[j] += bias[j]; });
     if (visible != nullptr) vector_for(0, keys_, [=](std::int64_t j) { row[j] = visible[j] != 0 ? row[j] : hidden; });
     if (job_.causal && query < keys_) std::fill(row + query + 1, row + keys_, hidden);
-    const T largest = vector_fold(keys_, hidden, formula::Maximum(), [=](std::int64_t j) { return row[j]; });
+    const auto larger = [](T a, T b) { return a > b ? a : b; };  // A NaN that it misses still spoils the row's sum.
+    const T largest = vector_fold(keys_, hidden, larger, [=](std::int64_t j) { return row[j]; });
     if (largest != hidden) vector_for(0, keys_, [=](std::int64_t j) { row[j] -= largest; });
   }
 
