@@ -194,16 +194,32 @@ TEST_CASE("large attention, RMS norm and cross entropy match FP64", "[device]") 
       {{64, 1031}}, device);
 }
 
+TEST_CASE("one score that is NaN spoils its query's row of attention, and no other", "[device]") {
+  FOR_EACH_DEVICE();
+  const std::int64_t key = GENERATE(0, 17, 63, 69);
+  const Tensor x = hs::ones({1, 1, 70, 8}, {.device = device});
+  const Tensor is_there = hs::reshape(hs::arange(70 * 70, {.device = device}) == 70 + key, {70, 70});
+  const Tensor bias = hs::where(is_there, std::nan(""), hs::zeros({70, 70}, {.device = device}));
+  const Tensor y = hs::scaled_dot_product_attention(x, x, x, {.attn_mask = bias});
+  const Tensor is_nan = hs::cast(y != y, hs::float32);
+  CHECK(hs::sum(hs::select(is_nan, 2, 1)).item() == 8);
+  CHECK(hs::sum(is_nan).item() == 8);
+}
+
 TEST_CASE("our CPU kernels give the same bits with any number of threads") {
   const int threads = hs::num_threads();
-  const auto run = [](int count) {
+  const auto run = [](int count, const std::vector<hs::Shape>& shapes) {
     hs::set_num_threads(count);
     const Operation op = [](const auto& x) {
       return hs::sum(hs::exp(hs::max_pool2d(hs::batch_norm(hs::conv2d(x[0], x[1], {.padding = 1})), 2)), {0, 2});
     };
-    return result_and_gradients(op, {{9, 37, 20, 22}, {41, 37, 3, 3}}, {}, hs::float32);
+    return result_and_gradients(op, shapes, {}, hs::float32);
   };
-  CHECK(relative_error(run(1), run(3)) == 0);
+  const std::vector<hs::Shape> ragged = {{9, 37, 20, 22}, {41, 37, 3, 3}};
+  CHECK(relative_error(run(1, ragged), run(3, ragged)) == 0);
+  // Two threads share out these filters' two parts, and three share out the tiles.
+  const std::vector<hs::Shape> wide = {{64, 256, 4, 4}, {256, 256, 3, 3}};
+  CHECK(relative_error(run(2, wide), run(3, wide)) == 0);
   hs::set_num_threads(threads);
 }
 
