@@ -16,7 +16,7 @@ inline constexpr std::int64_t choices = 1 << group_size;
 inline constexpr std::int64_t groups = 8;
 inline constexpr std::int64_t block_depth = groups * group_size;
 inline constexpr std::int64_t tile_rows = 32;
-inline constexpr std::int64_t tile_columns = 512;
+inline constexpr std::int64_t tile_columns = 1024;
 
 /// A block of b. A group's four signs, with 1 for a minus, make a choice. It is kept as its place in the tables.
 struct SignBlock {
@@ -42,7 +42,7 @@ struct SignBlock {
       for (Bits i = 0; !by_rows && i < count; ++i) minuses[line] |= Bits{values[i] < 0} << i;
     }
     for (int group = 0; group < groups; ++group) {
-      for (int c = 0; c < tile_columns; ++c) {
+      for (int c = 0; c < b.columns; ++c) {
         places[group][c] = (group * choices + (minuses[c] >> group * group_size) % choices) * tile_rows;
       }
     }
@@ -57,7 +57,7 @@ class SignTile {
   static constexpr std::int64_t rows = tile_rows;
 
   void multiply(const Product& p, const SignBlock* blocks, float magnitude) {
-    std::fill_n(sums_[0], tile_columns * tile_rows, 0.0F);
+    std::fill_n(sums_[0], p.out.columns * tile_rows, 0.0F);
     for (std::int64_t k = 0; k < p.a.columns; k += block_depth) {
       if (k % pixel_lanes == 0) {
         const Matrix a = p.a.block(0, k, tile_rows, pixel_lanes);

@@ -12,7 +12,7 @@ namespace halfstep::kernels::cpu {
 namespace {
 
 constexpr std::int64_t tile_rows = 256;
-constexpr std::int64_t tile_columns = 256;
+constexpr std::int64_t tile_columns = 512;
 constexpr std::int64_t block_depth = 64;
 /// Both operands are packed a cache line wide.
 constexpr std::int64_t width = 16;
@@ -23,7 +23,7 @@ template <Isa Set>
 class SparseTile {
  public:
   void multiply(const Product& p) {
-    std::fill_n(sums_[0][0], tile_rows * tile_columns, 0.0F);
+    std::fill_n(sums_[0][0], ceil_div(p.b.columns, panel_columns) * tile_rows * panel_columns, 0.0F);
     for (std::int64_t k = 0; k < p.a.columns; k += block_depth) {
       // The last block is moved back to be whole, and leaves out what the one before it did.
       const std::int64_t first = std::min(k, p.a.columns - block_depth);
@@ -118,9 +118,13 @@ bool multiply_sparse(const Product& product, double density) {
     if (sampled_density(p.b) > density) return false;
     p = p.transposed();
   }
-  const std::int64_t across = ceil_div(p.out.columns, tile_columns);
-  share_out(ceil_div(p.out.rows, tile_rows) * across, [&](std::int64_t i) {
-    const Product part = p.block(i / across * tile_rows, i % across * tile_columns, tile_rows, tile_columns);
+  // With wide tiles, `a` is packed less often. But every thread should get a few of them.
+  const std::int64_t down = ceil_div(p.out.rows, tile_rows);
+  std::int64_t columns = tile_columns;
+  while (columns > 128 && down * ceil_div(p.out.columns, columns) < 2 * std::int64_t{num_threads()}) columns /= 2;
+  const std::int64_t across = ceil_div(p.out.columns, columns);
+  share_out(down * across, [&](std::int64_t i) {
+    const Product part = p.block(i / across * tile_rows, i % across * columns, tile_rows, columns);
     with_isa([&](auto set) {
       const Workspace<SparseTile<set>> tile(1);
       tile.data()->multiply(part);

@@ -139,6 +139,7 @@ TEST_CASE("a product with a matrix of signs matches FP64, as does one with a sin
     return hs::linear(x[0], signs + (x[1] - hs::detach(x[1])), x[2]);
   };
   check_against_fp64(linear, {{75, 531}, {590, 531}, {590}}, device);
+  check_against_fp64(linear, {{65, 70}, {1100, 70}, {1100}}, device);
   check_against_fp64(linear, {{64, 64}, {64, 64}, {64}}, device);
 }
 
@@ -159,6 +160,7 @@ TEST_CASE("a product with a matrix that is mostly zeros matches FP64, on either 
     return hs::linear(x[0], x[1], x[2]);
   };
   check_against_fp64(linear, {{275, 131}, {290, 131}, {290}}, device);
+  check_against_fp64(linear, {{257, 128}, {590, 128}, {590}}, device);
   check_against_fp64(linear, {{128, 128}, {128, 128}, {128}}, device);
 }
 
