@@ -82,8 +82,9 @@ class SignTile {
       std::fill_n(table[0], tile_rows, 0.0F);
       for (std::int64_t bit = 0; bit < group_size; ++bit) {
         alignas(64) float column[tile_rows];
-        for (std::int64_t r = 0; r < tile_rows; ++r)
+        for (std::int64_t r = 0; r < tile_rows; ++r) {
           column[r] = magnitude * columns_[first + group * group_size + bit][r];
+        }
         for (std::int64_t choice = 0; choice < 1 << bit; ++choice) {
           for (std::int64_t r = 0; r < tile_rows; r += lanes) {
             auto& sum = Vectors::vector_at(table[choice] + r);
