@@ -7,6 +7,13 @@
 namespace halfstep::kernels::cpu {
 namespace {
 
+constexpr std::int64_t width = 64;
+using Block = Eigen::Array<float, width, 1>;
+
+// Eigen 3.4 stops at the smallest normal numbers: its exp(-inf) is 3e-39, so that a masked key would still be seen, and
+// its log is never below -87.3. For it, such arguments are moved into range and their results moved back.
+constexpr bool reaches_subnormals = EIGEN_VERSION_AT_LEAST(3, 4, 90);
+
 auto array(float* data, std::int64_t count) { return Eigen::Map<Eigen::ArrayXf>(data, count); }
 auto array(const float* data, std::int64_t count) { return Eigen::Map<const Eigen::ArrayXf>(data, count); }
 
@@ -14,8 +21,6 @@ auto array(const float* data, std::int64_t count) { return Eigen::Map<const Eige
 // a full aligned block keeps a result from depending on where its element lies.
 template <class Function>
 void in_blocks(float* out, const float* in, std::int64_t count, const Function& function) {
-  constexpr std::int64_t width = 64;
-  using Block = Eigen::Array<float, width, 1>;
   const std::int64_t whole = count / width * width;
   for (std::int64_t i = 0; i < whole; i += width) {
     Eigen::Map<Block>(out + i) = Block(function(Block(Eigen::Map<const Block>(in + i))));
@@ -27,11 +32,21 @@ void in_blocks(float* out, const float* in, std::int64_t count, const Function& 
 }
 
 void vector_exp(float* out, const float* in, std::int64_t count) {
-  in_blocks(out, in, count, [](const auto& x) { return x.exp(); });
+  in_blocks(out, in, count, [](const Block& x) -> Block {
+    if constexpr (reaches_subnormals) return x.exp();
+    const Block moved = (x < -87).select(x + 32, x);
+    const Block y = moved.exp();
+    return (x < -87).select(y * std::exp(-32.0F), y);
+  });
 }
 
 void vector_log(float* out, const float* in, std::int64_t count) {
-  in_blocks(out, in, count, [](const auto& x) { return x.log(); });
+  in_blocks(out, in, count, [](const Block& x) -> Block {
+    if constexpr (reaches_subnormals) return x.log();
+    const Block moved = (x < 0x1p-126F).select(x * 0x1p24F, x);
+    const Block y = moved.log();
+    return (x < 0x1p-126F).select(y - std::log(0x1p24F), y);
+  });
 }
 
 void vector_tanh(float* out, const float* in, std::int64_t count) {

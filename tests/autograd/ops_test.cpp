@@ -21,6 +21,20 @@ TEST_CASE("a masked logit leaves cross entropy finite", "[device]") {
   check_close(logits.grad(), {-0.5, 0, 0.5});
 }
 
+TEST_CASE("exp, log and tanh match FP64 at the ends of FP32's range", "[device]") {
+  FOR_EACH_DEVICE();
+  const Tensor x = parameter({-inf, -1e30, -200, -100, -89, -87, 0, 1e-44, 1e-40, 88.7, inf, std::nan("")}, device);
+  const auto in_fp64 = [&](double (*function)(double)) {
+    Values values = x.to_vector<double>();
+    for (double& value : values) value = function(value);
+    return values;
+  };
+  const double least_step = std::numeric_limits<float>::denorm_min();
+  check_close(hs::exp(x), in_fp64(std::exp), least_step, 1e-6);
+  check_close(hs::log(x), in_fp64(std::log), least_step, 1e-6);
+  check_close(hs::tanh(x), in_fp64(std::tanh), least_step, 1e-6);
+}
+
 TEST_CASE("N8: batch norm keeps a small variance beside a large mean", "[device]") {
   FOR_EACH_DEVICE();
   hs::nn::BatchNorm2d norm(1);
