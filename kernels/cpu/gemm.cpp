@@ -7,6 +7,7 @@
 #include <memory>
 #include <vector>
 
+#include "halfstep/kernels/cpu/fetcher.h"
 #include "halfstep/kernels/cpu/pack.h"
 #include "halfstep/kernels/cpu/strip.h"
 
@@ -28,25 +29,51 @@ struct Gemm {
   using Kernel = Strip<T, Set, strip_rows, 2>;
   static constexpr std::int64_t lanes = Kernel::lanes;
   static constexpr std::int64_t panel_columns = Kernel::columns;
+  /// Fetching so many cache lines at each panel brings in a strip's worth of a, or of the result.
+  static constexpr std::int64_t lines_per_panel = strip_rows * panel_columns * sizeof(T) / 64;
 
   static void copy_row(T* out, const Matrix& m, std::int64_t row) { read_row<Set>(out, m.row(row), m.columns); }
 
-  /// sums (+)= a times a packed block of b. `sums` has room for whole strips and panels.
-  static void multiply_block(const Matrix& a, const T* panels, std::int64_t columns, T* strips, T* sums,
-                             std::int64_t stride, bool add) {
+  /// A tile's memory. The sums have room for whole strips and panels.
+  struct Room {
+    T* strips;
+    T* panels;
+    T* sums;
+    std::int64_t stride;
+  };
+
+  /// Adds the terms from `k` on of a block of rows, for which b is packed. After the last terms it stores the result.
+  static void multiply_block(const Product& p, std::int64_t first, std::int64_t k, const Room& room) {
+    const Matrix a = p.a.block(first, k, block_rows, block_depth);
     const bool by_rows = a.column_stride == 1;
-    if (!by_rows) pack<Set, strip_rows>(strips, a.transposed());
-    for (std::int64_t top = 0; top < a.rows; top += strip_rows, sums += strip_rows * stride) {
+    const bool is_last = k + a.columns == p.a.columns;
+    // The rows from `top` on, or after the last of them the first ones of the next terms.
+    const auto ahead = [&](std::int64_t top, std::int64_t rows) {
+      const bool wraps = top >= p.a.rows;
+      return Fetcher(p.a.block(wraps ? 0 : top, wraps ? k + a.columns : k, rows, block_depth));
+    };
+    Fetcher next;
+    if (!by_rows) {
+      pack<Set, strip_rows>(room.strips, a.transposed());
+      next = ahead(first + block_rows, block_rows);
+    }
+    for (std::int64_t top = 0; top < a.rows; top += strip_rows) {
+      const Product strip = p.block(first + top, 0, strip_rows, p.out.columns);
+      T* packed = by_rows ? room.strips : room.strips + top * a.columns;
+      T* sums = room.sums + (p.a.columns > block_depth ? first + top : 0) * room.stride;
       for (std::int64_t r = 0; by_rows && r < strip_rows; ++r) {
-        copy_row(strips + r * block_depth, a, std::min(top + r, a.rows - 1));
+        copy_row(packed + r * block_depth, a, std::min(top + r, a.rows - 1));
       }
-      for (std::int64_t c = 0; c < columns; c += panel_columns) {
-        if (c < strip_rows * panel_columns) prefetch_row(a, top + strip_rows + c / panel_columns);
-        const T* panel = panels + c * a.columns;
-        by_rows ? Kernel::template multiply<block_depth, 1>(strips, panel, a.columns, sums + c, stride, add)
-                : Kernel::template multiply<1, strip_rows>(strips + top * a.columns, panel, a.columns, sums + c, stride,
-                                                           add);
+      if (by_rows) next = ahead(first + top + strip_rows, strip_rows);
+      Fetcher result = is_last ? Fetcher(strip.out) : Fetcher();
+      for (std::int64_t c = 0; c < p.out.columns; c += panel_columns) {
+        next.fetch(lines_per_panel);
+        result.fetch(lines_per_panel);
+        const T* panel = room.panels + c * a.columns;
+        by_rows ? Kernel::template multiply<block_depth, 1>(packed, panel, a.columns, sums + c, room.stride, k > 0)
+                : Kernel::template multiply<1, strip_rows>(packed, panel, a.columns, sums + c, room.stride, k > 0);
       }
+      if (is_last) store(strip, sums, room.stride);
     }
   }
 
@@ -87,11 +114,10 @@ struct Gemm {
     return total;
   }
 
-  static void store(const Product& p, std::int64_t top, std::int64_t rows, T* sums, std::int64_t stride) {
+  static void store(const Product& p, T* sums, std::int64_t stride) {
     alignas(64) T buffer[block_columns];
     const auto factor = static_cast<T>(p.factor);
-    for (std::int64_t r = top; r < top + rows; ++r, sums += stride) {
-      prefetch_row(p.out, r + 4);
+    for (std::int64_t r = 0; r < p.out.rows; ++r, sums += stride) {
       const T* held = p.accumulate ? p.out.row(r).read(p.out.columns, buffer) : nullptr;
       for (std::int64_t c = 0; factor != 1 && c < p.out.columns; ++c) sums[c] *= factor;
       for (std::int64_t c = 0; held != nullptr && c < p.out.columns; ++c) sums[c] += held[c];
@@ -106,23 +132,18 @@ struct Gemm {
     memory.resize(std::max<std::size_t>(
         memory.size(), block_depth * (block_rows + stride) + (p.out.rows + strip_rows) * stride + lanes));
     void* start = memory.data();
-    std::size_t room = memory.size() * sizeof(T);
-    T* strips = static_cast<T*>(std::align(Kernel::vector_bytes, 0, start, room));
+    std::size_t bytes = memory.size() * sizeof(T);
+    T* strips = static_cast<T*>(std::align(Kernel::vector_bytes, 0, start, bytes));
     T* panels = strips + block_depth * block_rows;
     T* sums = panels + block_depth * stride;
     if (is_thin) {
       multiply_thin(p, sums, stride);
-      return store(p, 0, p.out.rows, sums, stride);
+      return store(p, sums, stride);
     }
-    const bool keeps_sums = p.a.columns > block_depth;
+    const Room room{strips, panels, sums, stride};
     for (std::int64_t k = 0; k < p.a.columns; k += block_depth) {
       pack<Set, panel_columns>(panels, p.b.block(k, 0, block_depth, p.b.columns));
-      for (std::int64_t top = 0; top < p.a.rows; top += block_rows) {
-        const Matrix a = p.a.block(top, k, block_rows, block_depth);
-        T* own = keeps_sums ? sums + top * stride : sums;
-        multiply_block(a, panels, p.b.columns, strips, own, stride, k > 0);
-        if (k + block_depth >= p.a.columns) store(p, top, a.rows, own, stride);
-      }
+      for (std::int64_t top = 0; top < p.a.rows; top += block_rows) multiply_block(p, top, k, room);
     }
   }
 };
@@ -169,15 +190,6 @@ class Tiling {
 };
 
 }  // namespace
-
-Matrix Matrix::block(std::int64_t top, std::int64_t left, std::int64_t height, std::int64_t width) const {
-  return {row(top).from(left * column_stride).data(),
-          dtype,
-          std::min(height, rows - top),
-          std::min(width, columns - left),
-          row_stride,
-          column_stride};
-}
 
 void Product::run_on_this_thread() const {
   const Tiling tiling(*this, 1);

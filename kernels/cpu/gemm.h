@@ -5,6 +5,7 @@
 // FP32 sums and one rounding. The order of a sum never depends on the number of threads.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 
 #include "halfstep/kernels/cpu/line.h"
@@ -23,7 +24,14 @@ struct Matrix {
   Matrix transposed() const { return {data, dtype, columns, rows, column_stride, row_stride}; }
 
   /// Up to `height` by `width` elements, from (top, left).
-  Matrix block(std::int64_t top, std::int64_t left, std::int64_t height, std::int64_t width) const;
+  Matrix block(std::int64_t top, std::int64_t left, std::int64_t height, std::int64_t width) const {
+    return {row(top).from(left * column_stride).data(),
+            dtype,
+            std::min(height, rows - top),
+            std::min(width, columns - left),
+            row_stride,
+            column_stride};
+  }
 };
 
 /// out = factor a b, plus what `out` holds if `accumulate`. It is computed in FP64 if `out` is, and otherwise in FP32.

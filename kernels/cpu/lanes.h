@@ -42,11 +42,11 @@ std::int64_t convert_natively(To* /*out*/, const From* /*in*/, std::int64_t /*co
 }
 #endif
 
-template <Isa Set, class To, class From>
+template <Isa Set, std::int64_t Count = pixel_lanes, class To, class From>
 void convert_lanes(To* out, const From* in) {
-  if (Set != Isa::portable && convert_natively(out, in, pixel_lanes) > 0) return;
+  if (Set != Isa::portable && convert_natively(out, in, Count) > 0) return;
   HALFSTEP_INDEPENDENT
-  for (std::int64_t i = 0; i < pixel_lanes; ++i) out[i] = detail::convert<To>(in[i]);
+  for (std::int64_t i = 0; i < Count; ++i) out[i] = detail::convert<To>(in[i]);
 }
 
 template <class T>
@@ -78,9 +78,13 @@ void write_lanes(const Line& line, const T* values, std::int64_t count) {
 /// Copies `count` values of any line of floating type.
 template <Isa Set, class T>
 void read_row(T* out, const Line& line, std::int64_t count) {
+  constexpr std::int64_t piece = 32;
   std::int64_t at = 0;
-  for (; line.is_dense() && at + pixel_lanes <= count; at += pixel_lanes) {
-    read_lanes<Set>(out + at, line.from(at), pixel_lanes);
+  if (line.is_dense() && std::is_same_v<T, float>) {
+    detail::visit_floating(line.dtype(), [&](auto stored) {
+      const auto* in = static_cast<decltype(stored)*>(line.data());
+      for (; at + piece <= count; at += piece) convert_lanes<Set, piece>(out + at, in + at);
+    });
   }
   if (at == count) return;
   const T* rest = line.from(at).read(count - at, out + at);

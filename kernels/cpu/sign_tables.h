@@ -4,6 +4,7 @@
 
 #include <cmath>
 
+#include "halfstep/kernels/cpu/fetcher.h"
 #include "halfstep/kernels/cpu/pack.h"
 #include "halfstep/kernels/cpu/store_sums.h"
 #include "halfstep/kernels/cpu/strip.h"
@@ -36,6 +37,7 @@ struct SignBlock {
     const auto count = static_cast<Bits>(lines.columns);
     Bits others = 0;
     for (std::int64_t line = 0; line < lines.rows; ++line) {
+      if (!by_rows) prefetch_row(lines, line + 8);
       read_row<Set>(values, lines.row(line), count);
       for (Bits i = 0; i < count; ++i) others |= Bits{std::abs(values[i]) != magnitude};
       for (Bits i = 0; by_rows && i < count; ++i) minuses[i] |= Bits{values[i] < 0} << line;
@@ -58,46 +60,61 @@ class SignTile {
 
   void multiply(const Product& p, const SignBlock* blocks, float magnitude) {
     std::fill_n(sums_[0], p.out.columns * tile_rows, 0.0F);
-    for (std::int64_t k = 0; k < p.a.columns; k += block_depth) {
-      if (k % pixel_lanes == 0) {
-        const Matrix a = p.a.block(0, k, tile_rows, pixel_lanes);
-        for (std::int64_t r = 0; r < a.rows; ++r) a.row(r).from(pixel_lanes).prefetch(pixel_lanes);
-        pack<Set, tile_rows>(columns_[0], a.transposed());
-        std::fill(columns_[0] + a.columns * tile_rows, columns_[0] + pixel_lanes * tile_rows, 0.0F);
+    for (std::int64_t k = 0; k < p.a.columns; k += packed_depth) {
+      const Matrix a = p.a.block(0, k, tile_rows, packed_depth);
+      pack_columns(a);
+      Fetcher next(p.a.block(0, k + a.columns, tile_rows, packed_depth));
+      for (std::int64_t first = 0; first < a.columns; first += block_depth, ++blocks) {
+        tabulate(first, magnitude);
+        for (std::int64_t left = 0; left < p.out.columns; left += stretch) {
+          next.fetch(8);
+          add_choices(*blocks, left, std::min(left + stretch, p.out.columns));
+        }
       }
-      tabulate(k % pixel_lanes, magnitude);
-      add_choices(blocks[k / block_depth], p.out.columns);
     }
     store_sums<Set>(p, {sums_, float32, p.out.rows, p.out.columns, 1, tile_rows});
   }
 
  private:
   using Vectors = Strip<float, Set, 1, 1>;
+  using Vector = typename Vectors::Vector;
   static constexpr std::int64_t lanes = Vectors::lanes;
+  /// So much of a is transposed at once, in pieces a cache line wide.
+  static constexpr std::int64_t packed_depth = 2 * block_depth;
+  static constexpr std::int64_t width = 16;
+  /// Columns between two requests for what is packed next.
+  static constexpr std::int64_t stretch = 64;
+
+  void pack_columns(const Matrix& a) {
+    if (a.rows < tile_rows || a.columns < packed_depth) std::memset(columns_, 0, sizeof columns_);
+    for (std::int64_t top = 0; top < a.rows; top += width) {
+      pack<Set, width>(columns_[top / width][0], a.block(top, 0, width, a.columns).transposed());
+    }
+  }
 
   /// Each column of a doubles its group's table: every sum so far, with the column added and with it subtracted.
   void tabulate(std::int64_t first, float magnitude) {
     for (std::int64_t group = 0; group < groups; ++group) {
-      auto& table = tables_[group];
-      std::fill_n(table[0], tile_rows, 0.0F);
-      for (std::int64_t bit = 0; bit < group_size; ++bit) {
-        alignas(64) float column[tile_rows];
-        for (std::int64_t r = 0; r < tile_rows; ++r) {
-          column[r] = magnitude * columns_[first + group * group_size + bit][r];
-        }
-        for (std::int64_t choice = 0; choice < 1 << bit; ++choice) {
-          for (std::int64_t r = 0; r < tile_rows; r += lanes) {
-            auto& sum = Vectors::vector_at(table[choice] + r);
-            Vectors::vector_at(table[choice + (1 << bit)] + r) = sum - Vectors::vector_at(column + r);
-            sum += Vectors::vector_at(column + r);
+      for (std::int64_t r = 0; r < tile_rows; r += lanes) {
+        Vector sums[choices] = {};
+#pragma GCC unroll 4
+        for (int bit = 0; bit < group_size; ++bit) {
+          const float* column = columns_[r / width][first + group * group_size + bit];
+          const Vector term = magnitude * Vectors::vector_at(column + r % width);
+#pragma GCC unroll 8
+          for (int choice = 0; choice < 1 << bit; ++choice) {
+            sums[choice + (1 << bit)] = sums[choice] - term;
+            sums[choice] += term;
           }
         }
+#pragma GCC unroll 16
+        for (int choice = 0; choice < choices; ++choice) Vectors::vector_at(tables_[group][choice] + r) = sums[choice];
       }
     }
   }
 
-  void add_choices(const SignBlock& block, std::int64_t columns) {
-    for (std::int64_t c = 0; c < columns; ++c) {
+  void add_choices(const SignBlock& block, std::int64_t begin, std::int64_t end) {
+    for (std::int64_t c = begin; c < end; ++c) {
       const float* chosen[groups];
       for (std::int64_t group = 0; group < groups; ++group) {
         chosen[group] = tables_[0][0] + block.places[group][c];
@@ -105,16 +122,14 @@ class SignTile {
       }
 #pragma GCC unroll 8
       for (std::int64_t r = 0; r < tile_rows; r += lanes) {
-        const auto at = [&](int group) -> const typename Vectors::Vector& {
-          return Vectors::vector_at(chosen[group] + r);
-        };
+        const auto at = [&](int group) -> const Vector& { return Vectors::vector_at(chosen[group] + r); };
         Vectors::vector_at(sums_[c] + r) += (at(0) + at(1) + at(2) + at(3)) + (at(4) + at(5) + at(6) + at(7));
       }
     }
   }
 
   /// Some columns of a. What lies outside it counts as 0.
-  alignas(64) float columns_[pixel_lanes][tile_rows];
+  alignas(64) float columns_[tile_rows / width][packed_depth][width];
   alignas(64) float tables_[groups][choices][tile_rows];
   /// The tile, transposed.
   alignas(64) float sums_[tile_columns][tile_rows];

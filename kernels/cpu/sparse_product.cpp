@@ -4,6 +4,7 @@
 
 #include <bit>
 
+#include "halfstep/kernels/cpu/fetcher.h"
 #include "halfstep/kernels/cpu/pack.h"
 #include "halfstep/kernels/cpu/store_sums.h"
 #include "halfstep/kernels/cpu/strip.h"
@@ -30,18 +31,27 @@ class SparseTile {
       const Mask fresh = ~Mask{0} << (k - first);
       pack<Set, width>(a_[0][0], p.a.block(0, first, tile_rows, block_depth).transposed());
       find_nonzeros(p.a.rows);
+      const bool is_last = first + block_depth == p.a.columns;
+      Fetcher next_a(p.a.block(0, first + block_depth, tile_rows, block_depth));
       for (std::int64_t left = 0; left < p.b.columns; left += panel_columns) {
         const Matrix b = p.b.block(first, left, block_depth, panel_columns);
         if (b.columns < panel_columns) std::fill_n(b_[0][0], block_depth * panel_columns, 0.0F);
         pack<Set, width>(b_[0][0], b);
         // Zero times an infinity is NaN, and the loss scaler must get to see that.
         const Mask forced = is_b_finite() ? 0 : fresh;
+        const Product part = p.block(0, left, tile_rows, panel_columns);
+        const bool wraps = left + b.columns == p.b.columns;
+        Fetcher next_b(
+            p.b.block(wraps ? first + block_depth : first, wraps ? 0 : left + b.columns, block_depth, panel_columns));
+        auto& sums = sums_[left / panel_columns];
         for (std::int64_t r = 0; r < p.a.rows; ++r) {
-          add_rows(sums_[left / panel_columns][r], a_[r / width][0] + r % width, (nonzeros_[r] & fresh) | forced);
+          next_a.fetch(2);
+          next_b.fetch(2);
+          add_rows(sums[r], a_[r / width][0] + r % width, (nonzeros_[r] & fresh) | forced);
         }
+        if (is_last) store_sums<Set>(part, {sums, float32, part.out.rows, part.out.columns, panel_columns});
       }
     }
-    store(p);
   }
 
  private:
@@ -63,8 +73,12 @@ class SparseTile {
 
   bool is_b_finite() const {
     const float* values = b_[0][0];
+    float zeros[panel_columns] = {};
+    for (std::int64_t k = 0; k < block_depth; ++k) {
+      for (std::int64_t c = 0; c < panel_columns; ++c) zeros[c] += 0 * values[k * panel_columns + c];
+    }
     int faults = 0;
-    for (std::int64_t i = 0; i < block_depth * panel_columns; ++i) faults |= int{values[i] * 0 != 0};
+    for (const float zero : zeros) faults |= int{zero != 0};
     return faults == 0;
   }
 
@@ -82,13 +96,6 @@ class SparseTile {
     }
 #pragma GCC unroll 8
     for (std::int64_t c = 0; c < panel_columns; c += lanes) Vectors::vector_at(sums + c) += held[c / lanes];
-  }
-
-  void store(const Product& p) {
-    for (std::int64_t left = 0; left < p.out.columns; left += panel_columns) {
-      const Product part = p.block(0, left, tile_rows, panel_columns);
-      store_sums<Set>(part, {sums_[left / panel_columns], float32, part.out.rows, part.out.columns, panel_columns});
-    }
   }
 
   /// A block of a, transposed, and a panel of b.

@@ -25,13 +25,15 @@ void store_sums(const Product& p, const Matrix& sums) {
       if (transposes) pack<Set, width>(panels, own);
       for (std::int64_t r = 0; r < square.rows; ++r) {
         square.row(r).from(side).prefetch(side);
-        alignas(64) float row[side] = {};
+        alignas(64) float row[side];
         if (p.accumulate) read_lanes<Set>(row, square.row(r), square.columns);
         for (std::int64_t first = 0; first < square.columns; first += width) {
           const float* piece =
               transposes ? panels + first * own.rows + r * width : static_cast<float*>(own.row(r).data()) + first;
           for (std::int64_t c = 0; c < width; c += Vectors::lanes) {
-            Vectors::vector_at(row + first + c) += factor * Vectors::vector_at(piece + c);
+            auto& value = Vectors::vector_at(row + first + c);
+            const auto sum = factor * Vectors::vector_at(piece + c);
+            value = p.accumulate ? value + sum : sum;
           }
         }
         write_lanes<Set>(square.row(r), row, square.columns);
