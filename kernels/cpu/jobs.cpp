@@ -89,7 +89,7 @@ void run_job(const ScatterAdd& job) {
   if (job.walk.rank != 1 || steps[0] != 1 || steps[1] != 0 || steps[2] != 1 || job.out_dtype != float32) {
     return run_items(job);
   }
-  parallel_for(job.items(), 128, [&](std::int64_t begin, std::int64_t end) {
+  parallel_for(job.items(), widest_share(job.items(), 128), [&](std::int64_t begin, std::int64_t end) {
     const Workspace<float> buffer(end - begin);
     for (std::int64_t i = 0; i < job.length; ++i) {
       const std::int64_t chosen = job.index[i * job.index_stride];

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdlib>
 #include <exception>
+#include <vector>
 
 #include "halfstep/core/check.h"
 #include "halfstep/kernels/network.h"
@@ -49,17 +50,29 @@ int apply_thread_count() {
 void run_on_threads(std::int64_t count, std::int64_t grain, const RangeBody& body) {
   const std::int64_t grains = ceil_div(count, grain);
   const std::int64_t parts = std::min<std::int64_t>(grains, apply_thread_count());
+  // Cores are seldom equally fast. So a part is done in slices, and a thread that is through helps with the next part.
+  const std::int64_t slices = parts > 1 ? std::min<std::int64_t>(grains / parts, 16) : 1;
+  const auto start_of = [&](std::int64_t slice) { return std::min(count, grains * slice / (parts * slices) * grain); };
+  std::vector<std::atomic<std::int64_t>> taken(parts);
   std::exception_ptr failure;
 #pragma omp parallel for schedule(static) if (parts > 1)
   for (std::int64_t part = 0; part < parts; ++part) {
     try {
-      body(grains * part / parts * grain, std::min(count, grains * (part + 1) / parts * grain));
+      for (const std::int64_t owner : {part, (part + 1) % parts}) {
+        for (std::int64_t i = taken[owner]++; i < slices; i = taken[owner]++) {
+          body(start_of(owner * slices + i), start_of(owner * slices + i + 1));
+        }
+      }
     } catch (...) {
 #pragma omp critical(halfstep_failure)
       failure = std::current_exception();
     }
   }
   if (failure) std::rethrow_exception(failure);
+}
+
+std::int64_t widest_share(std::int64_t count, std::int64_t multiple) {
+  return ceil_div(std::max<std::int64_t>(count, 1), multiple * num_threads()) * multiple;
 }
 
 std::string to_string(Isa isa) { return isa == Isa::avx512 ? "avx512" : (isa == Isa::avx2 ? "avx2" : "portable"); }

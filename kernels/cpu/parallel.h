@@ -35,6 +35,9 @@ void parallel_for(std::int64_t count, std::int64_t grain, const Body& body) {
   if (count > 0) body(0, count);
 }
 
+/// A grain that gives each thread one range, for loops over columns, where narrow ranges would read memory in scraps.
+std::int64_t widest_share(std::int64_t count, std::int64_t multiple);
+
 /// Calls `body(item)` for each of `count` large items. Whichever thread is free takes the next.
 template <class Body>
 void share_out(std::int64_t count, const Body& body) {

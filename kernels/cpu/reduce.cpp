@@ -59,7 +59,8 @@ struct Reduction {
 void CpuBackend::reduce(Reducer reducer, const View& out, const View& x, double divisor) {
   const ReductionWalk walk(out, x);
   const bool along = walk.reduces_innermost();
-  const std::int64_t grain = std::max<std::int64_t>(along ? 1 : 32, thread_grain / (walk.reduced.count + 1));
+  const std::int64_t run = along ? 1 : widest_share(walk.kept.count, 32);
+  const std::int64_t grain = std::max(run, thread_grain / (walk.reduced.count + 1));
   visit_reducer(reducer, x.dtype, [&]<class Combine, class T>(Combine /*combine*/, T identity) {
     const Reduction<Combine, T> reduction{walk, out, x, identity, static_cast<T>(divisor)};
     parallel_for(walk.kept.count, grain, [&](std::int64_t begin, std::int64_t end) {

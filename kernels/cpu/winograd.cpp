@@ -11,7 +11,7 @@ namespace halfstep::kernels::cpu {
 namespace winograd {
 namespace {
 
-/// Tiles that a thread takes at once, for images and for a filter's gradient.
+/// The most tiles that a thread takes at once, for images and for a filter's gradient.
 constexpr std::int64_t group_size = 24;
 constexpr std::int64_t gradient_group_size = 48;
 /// Pairs of channel and filter whose transforms are held at once: 4.5 MiB.
@@ -43,7 +43,7 @@ struct BlockProduct {
       for (std::int64_t c = 0; c < columns; c += Kernel::columns) {
         Kernel::template multiply<row_stride, lanes / row_stride, lanes>(a + top * row_stride, b + c, depth,
                                                                          sums + top * lanes + c, lanes, add, next);
-        next = ahead + (next - ahead + 16 * depth) % (lanes * depth);
+        next = next + 16 * depth < ahead + lanes * depth ? next + 16 * depth : ahead;
       }
     }
     if constexpr (Rows > 1) run_from<Set, TransposesA, Rows == 6 ? 4 : Rows / 2>(top, next);
@@ -80,9 +80,10 @@ void convolve_part(const Convolution& p, const Tiled& from, const Line& w, const
                    const Spectrum& filters) {
   const Range all_tiles{0, count_tiles(p)};
   const Range read{0, from.channels};
-  const std::int64_t size = std::min(group_size, ceil_div(all_tiles.count, num_threads()));
+  const std::int64_t per_thread = ceil_div(all_tiles.count, num_threads());
+  const std::int64_t size = ceil_div(per_thread, ceil_div(per_thread, group_size));
   transform_filters(filters, p, w, part);
-  parallel_for(all_tiles.count, 2, [&](std::int64_t begin, std::int64_t end) {
+  parallel_for(all_tiles.count, size, [&](std::int64_t begin, std::int64_t end) {
     const Spectrum inputs(size, read.count);
     const Spectrum outputs(size, lanes);
     for (std::int64_t group = 0; group * size < end - begin; ++group) {

@@ -123,7 +123,7 @@ TEST_CASE("large reductions, norms and products match FP64", "[device]") {
 TEST_CASE("large products match FP64 in every layout, with ragged edges and several blocks", "[device]") {
   FOR_EACH_DEVICE();
   const Operation linear = [](const auto& x) { return hs::linear(x[0], x[1], x[2]); };
-  for (const std::int64_t rows : {1, 3, 203}) check_against_fp64(linear, {{rows, 531}, {301, 531}, {301}}, device);
+  for (const std::int64_t rows : {1, 3, 203, 271}) check_against_fp64(linear, {{rows, 531}, {301, 531}, {301}}, device);
   check_against_fp64([](const auto& x) { return hs::matmul(hs::transpose(x[0], 1, 2), x[1]); },
                      {{9, 37, 29}, {9, 37, 50}}, device);
 }
