@@ -101,9 +101,10 @@ class SignTile {
         for (int bit = 0; bit < group_size; ++bit) {
           const float* column = columns_[r / width][first + group * group_size + bit];
           const Vector term = magnitude * Vectors::vector_at(column + r % width);
+          const int filled = 1 << bit;
 #pragma GCC unroll 8
-          for (int choice = 0; choice < 1 << bit; ++choice) {
-            sums[choice + (1 << bit)] = sums[choice] - term;
+          for (int choice = 0; choice < filled; ++choice) {
+            sums[filled + choice] = sums[choice] - term;
             sums[choice] += term;
           }
         }
