@@ -1,4 +1,4 @@
-// A thread takes a few tiles all the way from input to output, so that their 36 matrices stay in its own cache.
+// A thread takes a few tiles all the way from input to output, so that their matrices stay in the cache.
 #include "halfstep/kernels/cpu/winograd.h"
 
 #include <algorithm>
@@ -14,7 +14,7 @@ namespace {
 /// The most tiles that a thread takes at once, for images and for a filter's gradient.
 constexpr std::int64_t group_size = 24;
 constexpr std::int64_t gradient_group_size = 48;
-/// Pairs of channel and filter whose transforms are held at once: 4.5 MiB.
+/// Pairs of channel and filter whose transforms are held at once: 4.5 MiB with the smallest tiles.
 constexpr std::int64_t most_pairs = 1 << 15;
 
 /// sums (+)= a b, or a' b, where the rows of all three matrices are `lanes` apart.
@@ -50,18 +50,19 @@ struct BlockProduct {
   }
 };
 
-std::int64_t count_tiles(const Convolution& p) {
-  return p.batch * ceil_div(p.height.input, 4) * ceil_div(p.width.input, 4);
+std::int64_t count_tiles(const Convolution& p, std::int64_t side) {
+  return p.batch * ceil_div(p.height.input, side) * ceil_div(p.width.input, side);
 }
 
 /// A row for each channel of the side that is read, and a lane for each of `part` of the side that is written.
-void transform_filters(const Spectrum& spectrum, const Convolution& p, const Line& w, Range part) {
+template <int Side>
+void transform_filters(const Spectrum<Side>& spectrum, const Convolution& p, const Line& w, Range part) {
   const bool backwards = p.result == Convolution::Result::x;
   const Range rows{0, backwards ? p.filters : p.channels};
   share_out(ceil_div(rows.count, 32), [&](std::int64_t index) {
     const Range own = rows.piece(index, 32);
     // The input gradient is a forward convolution of y's gradient, with the filters turned round.
-    if (backwards) return spectrum.fill<g>({w, 3, 3, p.channels, 0, true}, own, part, own.first);
+    if (backwards) return spectrum.template fill<g<Side>>({w, 3, 3, p.channels, 0, true}, own, part, own.first);
     const Workspace<float> by_channel(own.count * 9 * part.count);
     for (std::int64_t tap = 0; tap < 9; ++tap) {
       for (std::int64_t k = 0; k < part.count; ++k) {
@@ -71,50 +72,53 @@ void transform_filters(const Spectrum& spectrum, const Convolution& p, const Lin
         for (std::int64_t c = 0; c < own.count; ++c) column[c * 9 * part.count] = values[c];
       }
     }
-    spectrum.fill<g>({Line(by_channel.data(), float32), 3, 3, part.count}, {0, own.count}, {0, part.count}, own.first);
+    spectrum.template fill<g<Side>>({Line(by_channel.data(), float32), 3, 3, part.count}, {0, own.count},
+                                    {0, part.count}, own.first);
   });
 }
 
 /// Some channels of the output or of the input gradient. `filters` is room for their transforms.
-void convolve_part(const Convolution& p, const Tiled& from, const Line& w, const Tiled& to, Range part,
-                   const Spectrum& filters) {
-  const Range all_tiles{0, count_tiles(p)};
+template <int Side>
+void convolve_part(const Convolution& p, const Tiled<Side>& from, const Line& w, const Tiled<Side>& to, Range part,
+                   const Spectrum<Side>& filters) {
+  const Range all_tiles{0, count_tiles(p, Side)};
   const Range read{0, from.channels};
   const std::int64_t per_thread = ceil_div(all_tiles.count, num_threads());
   const std::int64_t size = ceil_div(per_thread, ceil_div(per_thread, group_size));
   transform_filters(filters, p, w, part);
   parallel_for(all_tiles.count, size, [&](std::int64_t begin, std::int64_t end) {
-    const Spectrum inputs(size, read.count);
-    const Spectrum outputs(size, lanes);
+    const Spectrum<Side> inputs(size, read.count);
+    const Spectrum<Side> outputs(size, lanes);
     for (std::int64_t group = 0; group * size < end - begin; ++group) {
       const Range tiles = Range{begin, end - begin}.piece(group, size);
-      inputs.fill<b_transposed>(from, tiles, read);
+      inputs.template fill<b_transposed<Side>>(from, tiles, read);
       for (std::int64_t k = 0; k * lanes < part.count; ++k) {
         const Range written = part.piece(k, lanes);
-        for (std::int64_t i = 0; i < products; ++i) {
+        for (std::int64_t i = 0; i < Spectrum<Side>::products; ++i) {
           for (std::int64_t c = 0; c * lanes < read.count; ++c) {
             const float* block = filters.matrix(k, i) + c * lanes * lanes;
             const std::int64_t depth = read.piece(c, lanes).count;
-            const float* next =
-                (c + 1) * lanes < read.count ? block + lanes * lanes : filters.matrix(k, (i + 1) % products);
+            const float* next = (c + 1) * lanes < read.count ? block + lanes * lanes
+                                                             : filters.matrix(k, (i + 1) % Spectrum<Side>::products);
             BlockProduct{
                 outputs.matrix(0, i), inputs.matrix(c, i), block, tiles.count, written.count, depth, c > 0, next}
                 .run<false>();
           }
         }
-        outputs.write<a_transposed>(to, tiles, written, p.accumulate);
+        outputs.template write<a_transposed<Side>>(to, tiles, written, p.accumulate);
       }
     }
   });
 }
 
-void convolve_images(const Convolution& p, const Tiled& from, const Line& w, const Tiled& to) {
+template <int Side>
+void convolve_images(const Convolution& p, const Tiled<Side>& from, const Line& w, const Tiled<Side>& to) {
   const std::int64_t part_size = std::min(ceil_div(most_pairs, from.channels * lanes) * lanes, to.channels);
   const std::int64_t parts = ceil_div(to.channels, part_size);
   // Where the parts go round, each thread has its own, so that no transform travels between the cores' caches.
   const bool shares_parts = to.channels % (part_size * num_threads()) == 0;
   parallel_for(parts, shares_parts ? 1 : parts, [&](std::int64_t begin, std::int64_t end) {
-    const Spectrum filters(from.channels, part_size);
+    const Spectrum<Side> filters(from.channels, part_size);
     for (std::int64_t index = begin; index < end; ++index) {
       convolve_part(p, from, w, to, Range{0, to.channels}.piece(index, part_size), filters);
     }
@@ -122,28 +126,31 @@ void convolve_images(const Convolution& p, const Tiled& from, const Line& w, con
 }
 
 /// What `tiles` add to the gradient of one block of filters and channels.
-void find_filter_block(const Tiled& xs, const Tiled& ys, Range tiles, Range filters, Range channels, const Tiled& ws) {
-  const Spectrum inputs(gradient_group_size, lanes);
-  const Spectrum outputs(gradient_group_size, lanes);
-  const Spectrum sums(lanes, lanes);
+template <int Side>
+void find_filter_block(const Tiled<Side>& xs, const Tiled<Side>& ys, Range tiles, Range filters, Range channels,
+                       const Tiled<Side>& ws) {
+  const Spectrum<Side> inputs(gradient_group_size, lanes);
+  const Spectrum<Side> outputs(gradient_group_size, lanes);
+  const Spectrum<Side> sums(lanes, lanes);
   for (std::int64_t group = 0; group * gradient_group_size < tiles.count; ++group) {
     const Range own = tiles.piece(group, gradient_group_size);
-    inputs.fill<b_transposed>(xs, own, channels);
-    outputs.fill<a>(ys, own, filters);
-    for (std::int64_t i = 0; i < products; ++i) {
+    inputs.template fill<b_transposed<Side>>(xs, own, channels);
+    outputs.template fill<a<Side>>(ys, own, filters);
+    for (std::int64_t i = 0; i < Spectrum<Side>::products; ++i) {
       BlockProduct{sums.matrix(0, i),   outputs.matrix(0, i),
                    inputs.matrix(0, i), filters.count,
                    channels.count,      own.count,
-                   group > 0,           inputs.matrix(0, (i + 1) % products)}
+                   group > 0,           inputs.matrix(0, (i + 1) % Spectrum<Side>::products)}
           .run<true>();
     }
   }
-  sums.write<g_transposed>(ws, filters, channels, false);
+  sums.template write<g_transposed<Side>>(ws, filters, channels, false);
 }
 
 /// A layer with few blocks also splits its tiles, by its shape alone, so the sums do not depend on the threads.
-void find_filter_gradient(const Convolution& p, const Tiled& xs, const Tiled& ys, const Line& w) {
-  const Range tiles{0, count_tiles(p)};
+template <int Side>
+void find_filter_gradient(const Convolution& p, const Tiled<Side>& xs, const Tiled<Side>& ys, const Line& w) {
+  const Range tiles{0, count_tiles(p, Side)};
   const std::int64_t across = ceil_div(p.channels, lanes);
   const std::int64_t blocks = across * ceil_div(p.filters, lanes);
   const std::int64_t share = std::max(ceil_div(tiles.count, ceil_div(32, blocks)), 4 * gradient_group_size);
@@ -164,23 +171,31 @@ void find_filter_gradient(const Convolution& p, const Tiled& xs, const Tiled& ys
   });
 }
 
+template <int Side>
+void convolve(const Convolution& p, void* x, void* w, void* y) {
+  const bool backwards = p.result == Convolution::Result::x;
+  const Tiled<Side> xs{Line(x, p.dtype), p.height.input, p.width.input, p.channels, backwards ? 0 : 1};
+  const Tiled<Side> ys{Line(y, p.dtype), p.height.input, p.width.input, p.filters, backwards ? 1 : 0};
+  if (p.result == Convolution::Result::w) return find_filter_gradient(p, xs, ys, Line(w, p.dtype));
+  convolve_images(p, backwards ? ys : xs, Line(w, p.dtype), backwards ? xs : ys);
+}
+
 }  // namespace
 }  // namespace winograd
 
 bool suits_winograd(const Convolution& p) {
   const auto is_plain = [](const Axis& axis) { return axis == Axis{.input = axis.input, .kernel = 3, .padding = 1}; };
-  const std::int64_t tiles = winograd::count_tiles(p);
+  const std::int64_t tiles = winograd::count_tiles(p, 4);
   // It takes enough tiles to pay for transforming the filters, and tiles that are mostly full.
   return p.dtype != float64 && is_plain(p.height) && is_plain(p.width) && p.groups == 1 &&
          std::min(p.channels, p.filters) >= 32 && tiles >= 64 && 8 * tiles <= p.batch * p.height.input * p.width.input;
 }
 
 void convolve_winograd(const Convolution& p, void* x, void* w, void* y) {
-  const bool backwards = p.result == Convolution::Result::x;
-  const winograd::Tiled xs{Line(x, p.dtype), p.height.input, p.width.input, p.channels, backwards ? 0 : 1};
-  const winograd::Tiled ys{Line(y, p.dtype), p.height.input, p.width.input, p.filters, backwards ? 1 : 0};
-  if (p.result == Convolution::Result::w) return winograd::find_filter_gradient(p, xs, ys, Line(w, p.dtype));
-  winograd::convolve_images(p, backwards ? ys : xs, Line(w, p.dtype), backwards ? xs : ys);
+  // Transforming the filters costs about as much as 32 more tiles.
+  const auto cost = [&](std::int64_t side) { return (side + 2) * (side + 2) * (winograd::count_tiles(p, side) + 32); };
+  if (p.dtype != bfloat16 || cost(4) <= std::min(cost(7), cost(8))) return winograd::convolve<4>(p, x, w, y);
+  cost(7) <= cost(8) ? winograd::convolve<7>(p, x, w, y) : winograd::convolve<8>(p, x, w, y);
 }
 
 }  // namespace halfstep::kernels::cpu

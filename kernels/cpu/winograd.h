@@ -5,6 +5,9 @@
 //
 // Summed over channels and taken for many tiles, the 36 products are 36 matmuls. All arithmetic is FP32, with a few
 // times the direct way's rounding error. A value that is not finite spoils the whole tiles that it lies under.
+//
+// Larger tiles save more: 7x7 takes 81 products for 441, and 8x8 takes 100 for 576. Their error is up to 2e-5 of the
+// result's norm. Only BF16 gets them, since its own rounding is eighty times that.
 #pragma once
 
 #include "halfstep/kernels/shared/window.h"
