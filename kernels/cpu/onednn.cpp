@@ -69,12 +69,14 @@ std::optional<Plan> plan_if_fit(const dnnl::primitive_desc_base& description, DT
 }
 
 bool matmul(const View& out, const View& a, const View& b, bool accumulate) {
-  if (!is_native(out.dtype)) return false;
+  if (!is_native(a.dtype)) return false;
   const auto layout = [](const View& view) {
     return Layout({view.shape[0], view.shape[1], view.shape[2]}, data_type(view.dtype),
                   {view.strides[0], view.strides[1], view.strides[2]});
   };
-  const std::array<std::int64_t, 13> key = {static_cast<int>(out.dtype),
+  const std::array<std::int64_t, 15> key = {static_cast<int>(out.dtype),
+                                            static_cast<int>(a.dtype),
+                                            out.strides[1],
                                             accumulate ? 1 : 0,
                                             out.strides[0],
                                             a.shape[0],
@@ -90,7 +92,7 @@ bool matmul(const View& out, const View& a, const View& b, bool accumulate) {
   const std::optional<Plan> plan = cached(key, [&] {
     return plan_if_fit(dnnl::matmul::primitive_desc(engine(), layout(a), layout(b), layout(out), attributes(accumulate),
                                                     /*allow_empty=*/true),
-                       out.dtype);
+                       a.dtype);
   });
   if (!plan) return false;
   plan->run({{DNNL_ARG_SRC, wrap(layout(a), a.data)},

@@ -81,8 +81,19 @@ TEST_CASE("large convolutions match FP64", "[device]") {
   SECTION("filters in several parts") { check_against_fp64(same, {{64, 250, 3, 4}, {270, 250, 3, 3}}, device); }
   SECTION("whole blocks of channels") { check_against_fp64(same, {{9, 64, 12, 12}, {128, 64, 3, 3}}, device); }
   SECTION("with a bias") {
-    check_against_fp64([](const auto& x) { return hs::conv2d(x[0], x[1], {.bias = x[2], .padding = 1}); },
-                       {{4, 32, 16, 16}, {40, 32, 3, 3}, {40}}, device);
+    const Operation biased = [](const auto& x) { return hs::conv2d(x[0], x[1], {.bias = x[2], .padding = 1}); };
+    check_against_fp64(biased, {{4, 32, 16, 16}, {40, 32, 3, 3}, {40}}, device);
+    check_against_fp64(biased, {{20, 32, 16, 16}, {200, 32, 3, 3}, {200}}, device);
+  }
+  SECTION("BF16's tiles of 7, ragged") { check_against_fp64(same, {{13, 33, 13, 20}, {71, 33, 3, 3}}, device); }
+  SECTION("BF16's tiles of 8, ragged") { check_against_fp64(same, {{11, 71, 23, 15}, {33, 71, 3, 3}}, device); }
+  SECTION("images that are nowhere negative, as after a ReLU") {
+    check_against_fp64([&](const auto& x) { return same({hs::abs(x[0]), x[1]}); }, {{20, 32, 16, 16}, {32, 32, 3, 3}},
+                       device);
+  }
+  SECTION("strided, by patches in two slices") {
+    check_against_fp64([](const auto& x) { return hs::conv2d(x[0], x[1], {.stride = 2, .padding = 1}); },
+                       {{7, 33, 65, 62}, {35, 33, 3, 3}}, device);
   }
   SECTION("in slices, the last one shorter") {
     const int threads = hs::num_threads();
