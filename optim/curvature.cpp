@@ -5,6 +5,7 @@
 #include "halfstep/core/capture.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/random.h"
+#include "halfstep/kernels/probing.h"
 #include "halfstep/optim/optimizer_core.h"
 
 namespace halfstep::detail {
@@ -50,6 +51,7 @@ std::vector<Tensor> Curvature::estimate(const std::vector<Slot>& slots, const st
   }
 
   std::vector<Tensor> means(slots.size());
+  const kernels::Probing probing;
   for (std::int64_t probe = 0; probe < probes_ && !varying.empty(); ++probe) {
     const std::int64_t draw = step * probes_ + probe;
     ScaledRun run{.scaled = scaled, .retain_graph = retain_graph || probe + 1 < probes_};

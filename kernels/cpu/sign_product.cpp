@@ -6,9 +6,11 @@
 #include <cmath>
 
 #include "halfstep/kernels/cpu/sign_tables.h"
+#include "halfstep/kernels/probing.h"
 
 #ifdef __x86_64__
 #include "halfstep/kernels/cpu/sign_registers.h"
+#include "halfstep/kernels/cpu/sign_words.h"
 #endif
 
 namespace halfstep::kernels::cpu {
@@ -53,6 +55,10 @@ bool multiply_by_signs(const Product& product) {
   const float magnitude = magnitude_at(0);
   if (magnitude == 0 || std::isinf(magnitude) || magnitude_at(1) != magnitude) return false;
 #ifdef __x86_64__
+  if (Probing::is_on() && product.out.dtype == bfloat16 && isa() == Isa::avx512 &&
+      __builtin_cpu_supports("avx512vnni")) {
+    return multiply_in_tiles<Isa::avx512, sign_words::SignTile>(product, magnitude);
+  }
   if (isa() == Isa::avx512) return multiply_in_tiles<Isa::avx512, sign_registers::SignTile>(product, magnitude);
   if (isa() == Isa::avx2) return multiply_in_tiles<Isa::avx2, sign_tables::SignTile<Isa::avx2>>(product, magnitude);
 #endif
