@@ -24,14 +24,15 @@ struct SignBlock {
   static constexpr std::int64_t rows = block_depth;
   static constexpr std::int64_t columns = tile_columns;
 
-  std::uint16_t places[groups][tile_columns];
+  /// There is a column to spare, since each one's places are read a turn early.
+  std::uint16_t places[tile_columns + 1][groups];
 
   /// Returns false if an element has another magnitude.
   template <Isa Set>
   bool pack(const Matrix& b, float magnitude) {
     using Bits = std::uint32_t;
     alignas(64) float values[tile_columns];
-    alignas(64) Bits minuses[tile_columns] = {};
+    alignas(64) Bits minuses[tile_columns + 1] = {};
     const bool by_rows = b.column_stride == 1;
     const Matrix lines = by_rows ? b : b.transposed();
     const auto count = static_cast<Bits>(lines.columns);
@@ -43,9 +44,9 @@ struct SignBlock {
       for (Bits i = 0; by_rows && i < count; ++i) minuses[i] |= Bits{values[i] < 0} << line;
       for (Bits i = 0; !by_rows && i < count; ++i) minuses[line] |= Bits{values[i] < 0} << i;
     }
-    for (int group = 0; group < groups; ++group) {
-      for (int c = 0; c < b.columns; ++c) {
-        places[group][c] = (group * choices + (minuses[c] >> group * group_size) % choices) * tile_rows;
+    for (int c = 0; c <= b.columns; ++c) {
+      for (int group = 0; group < groups; ++group) {
+        places[c][group] = (group * choices + (minuses[c] >> group * group_size) % choices) * tile_rows;
       }
     }
     return others == 0;
@@ -115,17 +116,22 @@ class SignTile {
   }
 
   void add_choices(const SignBlock& block, std::int64_t begin, std::int64_t end) {
+    const float* chosen[groups];
+    for (std::int64_t group = 0; group < groups; ++group) chosen[group] = tables_[0][0] + block.places[begin][group];
     for (std::int64_t c = begin; c < end; ++c) {
-      const float* chosen[groups];
+      Vector held[tile_rows / lanes];
+#pragma GCC unroll 8
       for (std::int64_t group = 0; group < groups; ++group) {
-        chosen[group] = tables_[0][0] + block.places[group][c];
         asm("" : "+r"(chosen[group]));  // Keeps the address in one register, as in sparse_product.cpp.
+#pragma GCC unroll 8
+        for (std::int64_t v = 0; v < tile_rows / lanes; ++v) {
+          const Vector term = Vectors::vector_at(chosen[group] + v * lanes);
+          held[v] = group == 0 ? term : held[v] + term;
+        }
+        chosen[group] = tables_[0][0] + block.places[c + 1][group];
       }
 #pragma GCC unroll 8
-      for (std::int64_t r = 0; r < tile_rows; r += lanes) {
-        const auto at = [&](int group) -> const Vector& { return Vectors::vector_at(chosen[group] + r); };
-        Vectors::vector_at(sums_[c] + r) += (at(0) + at(1) + at(2) + at(3)) + (at(4) + at(5) + at(6) + at(7));
-      }
+      for (std::int64_t v = 0; v < tile_rows / lanes; ++v) Vectors::vector_at(sums_[c] + v * lanes) += held[v];
     }
   }
 
