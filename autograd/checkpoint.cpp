@@ -7,6 +7,7 @@
 #include "halfstep/autograd/tape.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/random.h"
+#include "halfstep/kernels/probing.h"
 
 namespace halfstep::detail {
 namespace {
@@ -101,6 +102,7 @@ class Checkpoint final : public Keeper, public std::enable_shared_from_this<Chec
     Collector collector;
     const ContextGuard guard(
         {.replaying = true, .cast_hook = context_.cast_hook, .scope = context_.scope, .keeper = &collector});
+    const kernels::Probing as_at_first(was_probing_);
     const RngGuard rng_guard;
     set_rng_state(rng_);
     replay_(inputs);
@@ -111,6 +113,7 @@ class Checkpoint final : public Keeper, public std::enable_shared_from_this<Chec
   /// As it was at the call. Its keeper, the enclosing checkpoint, is used only during the call.
   Context context_ = context();
   RngState rng_ = rng_state();
+  bool was_probing_ = kernels::Probing::is_on();
   std::vector<Input> inputs_;
   std::vector<Expected> slots_;
   std::vector<Watched> watched_;

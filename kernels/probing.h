@@ -5,11 +5,11 @@
 
 namespace halfstep::kernels {
 
-/// Every term of a product with random signs has the same weight, and errors in the terms do not line up. So while this
-/// lives, a BF16 product with a matrix of signs may round its other operand to fixed point, as cpu/sign_words.h does.
+/// One probe's estimate is mostly noise, and the rounding of 16-bit types comes on top. So while this lives, a 16-bit
+/// product may round its operands to fixed point, as cpu/fixed_product.cpp and cpu/sign_words.h do.
 class Probing {
  public:
-  [[nodiscard]] Probing() : was_on_(std::exchange(is_on(), true)) {}
+  [[nodiscard]] explicit Probing(bool on = true) : was_on_(std::exchange(is_on(), on)) {}
   Probing(const Probing&) = delete;
   Probing& operator=(const Probing&) = delete;
   ~Probing() { is_on() = was_on_; }

@@ -1,4 +1,5 @@
 #include "halfstep/kernels/cpu/cpu_backend.h"
+#include "halfstep/kernels/cpu/fixed_product.h"
 #include "halfstep/kernels/cpu/gemm.h"
 #include "halfstep/kernels/cpu/onednn.h"
 #include "halfstep/kernels/cpu/parallel.h"
@@ -31,6 +32,7 @@ void CpuBackend::matmul(const View& out, const View& a, const View& b, bool accu
   };
   if (out.shape[0] == 1 && !onednn::has_matrix_unit(out.dtype)) {
     if (multiply_by_signs(product(0)) || multiply_sparse(product(0), densest_worth_skipping(out.dtype))) return;
+    if (multiply_in_fixed_point(product(0))) return;
   }
   if (onednn::matmul(out, a, b, accumulate)) return;
   if (out.shape[0] >= 4 * std::int64_t{num_threads()}) {
