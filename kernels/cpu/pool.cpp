@@ -25,15 +25,18 @@ class PixelPooler {
     alignas(64) T values[pixel_lanes];
     read_lanes<Set>(values, Line(spreads ? job_.y : job_.x, job_.dtype).from(offset + first_), count_);
     if (job_.pass == Pooling::Pass::choose) {
+      // Choices made in place would become masked stores, each behind a branch that is hard to guess.
+      alignas(64) T chosen[2][pixel_lanes];
       for (std::int64_t c = 0; c < pixel_lanes; ++c) {
         const T value = values[c];
         const T best = result_[c];
         const T best_tap = taps_[c];
         const bool wins = Pooling::beats(value, best, best_tap < 0);
-        result_[c] = wins ? value : best;
-        taps_[c] = wins ? tap : best_tap;
+        chosen[0][c] = wins ? value : best;
+        chosen[1][c] = wins ? tap : best_tap;
       }
-      return;
+      convert_lanes<Set>(result_, chosen[0]);
+      return convert_lanes<Set>(taps_, chosen[1]);
     }
     const Line taps = taps_at(spreads ? offset : own_offset);
     has_byte_taps_ ? convert_lanes<Set>(taps_, static_cast<std::uint8_t*>(taps.data()))
