@@ -17,13 +17,13 @@ constexpr bool reaches_subnormals = EIGEN_VERSION_AT_LEAST(3, 4, 90);
 auto array(float* data, std::int64_t count) { return Eigen::Map<Eigen::ArrayXf>(data, count); }
 auto array(const float* data, std::int64_t count) { return Eigen::Map<const Eigen::ArrayXf>(data, count); }
 
-// Eigen leaves the elements beside whole, aligned vectors to the C library, whose last bit may differ. Going through
-// a full aligned block keeps a result from depending on where its element lies.
+// Eigen leaves the elements beside whole, aligned vectors to the C library, whose last bit may differ. A block of a
+// fixed size has none, wherever it lies, so a result does not depend on its element's place.
 template <class Function>
 void in_blocks(float* out, const float* in, std::int64_t count, const Function& function) {
   const std::int64_t whole = count / width * width;
   for (std::int64_t i = 0; i < whole; i += width) {
-    Eigen::Map<Block>(out + i) = Block(function(Block(Eigen::Map<const Block>(in + i))));
+    Eigen::Map<Block>(out + i) = function(Eigen::Map<const Block>(in + i));
   }
   if (whole == count) return;
   Block last = Block::Ones();
@@ -32,8 +32,8 @@ void in_blocks(float* out, const float* in, std::int64_t count, const Function& 
 }
 
 void vector_exp(float* out, const float* in, std::int64_t count) {
+  if constexpr (reaches_subnormals) return in_blocks(out, in, count, [](const auto& x) { return x.exp(); });
   in_blocks(out, in, count, [](const Block& x) -> Block {
-    if constexpr (reaches_subnormals) return x.exp();
     const Block moved = (x < -87).select(x + 32, x);
     const Block y = moved.exp();
     return (x < -87).select(y * std::exp(-32.0F), y);
@@ -41,8 +41,8 @@ void vector_exp(float* out, const float* in, std::int64_t count) {
 }
 
 void vector_log(float* out, const float* in, std::int64_t count) {
+  if constexpr (reaches_subnormals) return in_blocks(out, in, count, [](const auto& x) { return x.log(); });
   in_blocks(out, in, count, [](const Block& x) -> Block {
-    if constexpr (reaches_subnormals) return x.log();
     const Block moved = (x < 0x1p-126F).select(x * 0x1p24F, x);
     const Block y = moved.log();
     return (x < 0x1p-126F).select(y - std::log(0x1p24F), y);
