@@ -236,6 +236,16 @@ TEST_CASE("our CPU kernels give the same bits with any number of threads") {
   hs::set_num_threads(threads);
 }
 
+TEST_CASE("exp, log and tanh give an element the same bits wherever it lies") {
+  hs::manual_seed(0);
+  const Tensor x = 4 * hs::rand({1000});
+  const auto all = [](const Tensor& t) { return std::vector{hs::exp(t), hs::log(t), hs::tanh(t)}; };
+  const std::int64_t start = GENERATE(1, 3, 7, 13, 63);
+  std::vector<Tensor> expected = all(x);
+  for (Tensor& y : expected) y = hs::slice(y, 0, start, 1000);
+  CHECK(relative_error(all(hs::slice(x, 0, start, 1000)), expected) == 0);
+}
+
 TEST_CASE("N1: sums of FP16 values are not accumulated in FP16", "[device]") {
   FOR_EACH_DEVICE();
   CHECK(hs::sum(hs::ones({4096}, {.dtype = hs::float16, .device = device})).item() == 4096);
