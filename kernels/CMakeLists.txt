@@ -23,6 +23,10 @@ list(FILTER sources EXCLUDE REGEX "cpu/(eigen|onednn[a-z_]*)\\.cpp$")
 halfstep_add_kernels(halfstep_kernels ${sources})
 target_link_libraries(halfstep_kernels PRIVATE fmt::fmt)
 set_target_properties(halfstep_kernels PROPERTIES UNITY_BUILD OFF)
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
+  # It takes the deliberately undefined vectors inside AVX-512's intrinsics for mistakes.
+  set_source_files_properties(cpu/sign_product.cpp PROPERTIES COMPILE_OPTIONS -Wno-maybe-uninitialized)
+endif()
 
 if(OpenMP_CXX_FOUND)
   target_link_libraries(halfstep_kernels PRIVATE OpenMP::OpenMP_CXX)
