@@ -11,6 +11,10 @@
 
 namespace halfstep::kernels::cpu {
 
+/// A line that is fetched for reading may stay shared with another core. A store must then wait for that core to give
+/// it up.
+enum class Intent : std::uint8_t { read, write };
+
 class Fetcher {
  public:
   /// One with nothing to fetch.
@@ -28,11 +32,12 @@ class Fetcher {
 
   /// Asks for the next lines, if any are left, to be brought into the second cache. A mask takes the place of a branch
   /// at the end of a row, which the processor would often guess wrong.
+  template <Intent Aim = Intent::read>
   void fetch(std::int64_t lines) {
     if (lines_left_ <= 0) return;
     lines_left_ -= lines;
     for (std::int64_t i = 0; i < lines; ++i) {
-      __builtin_prefetch(row_ + at_, 0, 2);
+      __builtin_prefetch(row_ + at_, Aim == Intent::write ? 1 : 0, 2);
       const std::int64_t goes_on = -std::int64_t{at_ + 64 < width_};
       at_ = (at_ + 64) & goes_on;
       row_ += stride_ & ~goes_on;

@@ -68,7 +68,7 @@ struct Gemm {
       Fetcher result = is_last ? Fetcher(strip.out) : Fetcher();
       for (std::int64_t c = 0; c < p.out.columns; c += panel_columns) {
         next.fetch(lines_per_panel);
-        result.fetch(lines_per_panel);
+        result.fetch<Intent::write>(lines_per_panel);
         const T* panel = room.panels + c * a.columns;
         by_rows ? Kernel::template multiply<block_depth, 1>(packed, panel, a.columns, sums + c, room.stride, k > 0)
                 : Kernel::template multiply<1, strip_rows>(packed, panel, a.columns, sums + c, room.stride, k > 0);

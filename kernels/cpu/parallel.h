@@ -59,14 +59,14 @@ std::string to_string(Isa isa);
 
 #ifdef __x86_64__
 // The loop's captures are copied here, so that they can live in registers. An argument by value would be copied through
-// memory, and wait there for all earlier stores.
+// memory, and wait there for all earlier stores. Haswell lacks prfchw, the prefetch for writing, and passes over it.
 template <class Loop>
-[[gnu::target("avx2,fma,f16c"), gnu::flatten]] void with_avx2(const Loop& loop) {
+[[gnu::target("avx2,fma,f16c,prfchw"), gnu::flatten]] void with_avx2(const Loop& loop) {
   Loop{loop}(std::integral_constant<Isa, Isa::avx2>());
 }
 
 template <class Loop>
-[[gnu::target("avx512f,avx512bw,avx512dq,avx512vl,fma,f16c"), gnu::flatten]] void with_avx512(const Loop& loop) {
+[[gnu::target("avx512f,avx512bw,avx512dq,avx512vl,fma,f16c,prfchw"), gnu::flatten]] void with_avx512(const Loop& loop) {
   Loop{loop}(std::integral_constant<Isa, Isa::avx512>());
 }
 #endif
