@@ -36,6 +36,9 @@ void check_bias(const Call& call, std::int64_t channels) {
           call.name(), call[1].shape(), channels, call[2].shape());
 }
 
+/// As (channels, 1, 1), which broadcasts over images.
+Tensor bias_of(const Call& call) { return call[2].defined() ? reshape(call[2], {-1, 1, 1}) : Tensor(); }
+
 // Convolution is three primitives, which give y, x's gradient or w's gradient from the other two tensors. They are the
 // three partial derivatives of one form, sum(y * conv(x, w)), which is linear in each. So the derivative of any of them
 // is made of the other two, with the cotangent in the result's place, and every order runs on the libraries' kernels.
@@ -52,7 +55,7 @@ Shape shape_of(Role role, const Convolution& p) {
   return {p.filters, p.channels / p.groups, p.height.kernel, p.width.kernel};
 }
 
-/// The tensor in role `result`, from the other two. `bias` is (K, 1, 1), and only for y.
+/// The tensor in role `result`, from the other two. `bias` has one value for each channel of y or of x.
 Tensor convolve(Convolution problem, Role result, Triple tensors, const Tensor& bias = {}) {
   const std::array roles = {result == Role::y ? Role::x : Role::y, result == Role::w ? Role::x : Role::w};
   constexpr std::array ops = {Op::conv2d, Op::conv2d_input, Op::conv2d_weight};
@@ -127,8 +130,7 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Conv2dOptions& option
       .height = {x.size(2), weight.size(2), options.stride.height, options.padding.height, options.dilation.height},
       .width = {x.size(3), weight.size(3), options.stride.width, options.padding.width, options.dilation.width}};
   for (const Axis& axis : {problem.height, problem.width}) check_axis("conv2d", axis, x.shape());
-  return convolve(problem, Role::y, {Tensor(), call[0], call[1]},
-                  call[2].defined() ? reshape(call[2], {-1, 1, 1}) : Tensor());
+  return convolve(problem, Role::y, {Tensor(), call[0], call[1]}, bias_of(call));
 }
 
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Conv1dOptions& options) {
@@ -166,8 +168,7 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const ConvTranspo
                             .groups = options.groups,
                             .height = axis_of(2, &Size2d::height),
                             .width = axis_of(3, &Size2d::width)};
-  const Tensor y = convolve(problem, Role::x, {call[0], Tensor(), call[1]});
-  return call[2].defined() ? y + reshape(call[2], {-1, 1, 1}) : y;
+  return convolve(problem, Role::x, {call[0], Tensor(), call[1]}, bias_of(call));
 }
 
 void detail::check_pooling(const char* op, const Shape& images, Size2d kernel, Size2d stride, Size2d padding) {

@@ -40,7 +40,6 @@ struct Conv1dOptions {
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Conv1dOptions& options = {});
 
 struct ConvTranspose2dOptions {
-  /// It is added to the rounded result.
   Tensor bias = {};
   Size2d stride = 1;
   Size2d padding = 0;

@@ -50,6 +50,17 @@ void widen_array(float* out, const Line& in, std::int64_t count) {
   });
 }
 
+void add_array(float* sums, const Line& terms, std::int64_t count) {
+  parallel_for(count, thread_grain, [&](std::int64_t begin, std::int64_t end) {
+    float buffer[run_length];
+    for (std::int64_t first = begin; first < end; first += run_length) {
+      const std::int64_t length = std::min(run_length, end - first);
+      const float* values = terms.from(first).read(length, buffer);
+      vector_for(0, length, [=](std::int64_t i) { sums[first + i] += values[i]; });
+    }
+  });
+}
+
 void round_array(const Line& out, const float* in, std::int64_t count) {
   parallel_for(count, thread_grain,
                [&](std::int64_t begin, std::int64_t end) { out.from(begin).write(end - begin, in + begin); });

@@ -56,6 +56,7 @@ class Line {
 
 // Whole arrays, on all threads.
 void widen_array(float* out, const Line& in, std::int64_t count);
+void add_array(float* sums, const Line& terms, std::int64_t count);
 void round_array(const Line& out, const float* in, std::int64_t count);
 
 /// Uninitialised memory from the caching allocator.

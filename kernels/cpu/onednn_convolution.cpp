@@ -26,10 +26,13 @@ Layout filter_layout(const Convolution& p, DType dtype, bool plain) {
   return {sizes, data_type(dtype), plain ? (p.groups > 1 ? Tag::gohwi : Tag::ohwi) : Tag::any};
 }
 
+/// oneDNN cannot add to what x holds. Then x comes out elsewhere in FP32, and we add and round.
+bool adds_to_x(const Convolution& p) { return p.result == Result::x && p.accumulate; }
+
 /// A weight gradient always comes out in FP32.
 std::optional<ConvolutionPlan> make_plan(const Convolution& p) {
   const DType w_dtype = p.result == Result::w ? float32 : p.dtype;
-  const Layout x({p.batch, p.channels, p.height.input, p.width.input}, data_type(p.dtype), Tag::nhwc);
+  Layout x({p.batch, p.channels, p.height.input, p.width.input}, data_type(p.dtype), Tag::nhwc);
   const Layout y({p.batch, p.filters, p.height.output(), p.width.output()}, data_type(p.dtype), Tag::nhwc);
   const Layout w = filter_layout(p, w_dtype, false);
   const dnnl::memory::dims strides = {p.height.stride, p.width.stride};
@@ -44,6 +47,7 @@ std::optional<ConvolutionPlan> make_plan(const Convolution& p) {
   if (!forward) return std::nullopt;
   dnnl::primitive_desc_base description = forward;
   if (p.result == Result::x) {
+    if (adds_to_x(p)) x = Layout(x.get_dims(), data_type(float32), Tag::nhwc);
     description = dnnl::convolution_backward_data::primitive_desc(engine(), direct, x, w, y, strides, gaps, padding,
                                                                   padding, forward, attributes(false), allow_empty);
   } else if (p.result == Result::w) {
@@ -87,11 +91,12 @@ class Convolver {
     const std::int64_t y_size = images * problem_.y_per_image();
     const Line stored_x = Line(x, problem_.dtype).from(first * problem_.x_per_image());
     const Line stored_y = Line(y, problem_.dtype).from(first * problem_.y_per_image());
-    const Workspace<float> wide_x(widens_ ? x_size : 0);
+    const bool stages_x = widens_ || adds_to_x(problem_);
+    const Workspace<float> wide_x(stages_x ? x_size : 0);
     const Workspace<float> wide_y(widens_ ? y_size : 0);
     if (widens_ && problem_.result != Result::x) widen_array(wide_x.data(), stored_x, x_size);
     if (widens_ && (problem_.result != Result::y || problem_.accumulate)) widen_array(wide_y.data(), stored_y, y_size);
-    const dnnl::memory xs = wrap(plan.x, widens_ ? wide_x.data() : stored_x.data());
+    const dnnl::memory xs = wrap(plan.x, stages_x ? wide_x.data() : stored_x.data());
     const dnnl::memory ys = wrap(plan.y, widens_ ? wide_y.data() : stored_y.data());
 
     if (problem_.result == Result::y) {
@@ -100,7 +105,8 @@ class Convolver {
     } else if (problem_.result == Result::x) {
       plan.convolution.run(
           {{DNNL_ARG_DIFF_DST, ys}, {DNNL_ARG_WEIGHTS, blocked_filter(plan)}, {DNNL_ARG_DIFF_SRC, xs}});
-      if (widens_) round_array(stored_x, wide_x.data(), x_size);
+      if (adds_to_x(problem_)) add_array(wide_x.data(), stored_x, x_size);
+      if (stages_x) round_array(stored_x, wide_x.data(), x_size);
     } else {
       add_weight_gradient(plan, xs, ys);
     }
@@ -134,11 +140,8 @@ class Convolver {
       filter_ = part;
       return;
     }
-    const auto count = static_cast<std::int64_t>(plan.blocked_w.get_size() / sizeof(float));
-    parallel_for(count, thread_grain, [&](std::int64_t begin, std::int64_t end) {
-      vector_for(begin, end,
-                 [sum = filter_->floats(), addend = part->floats()](std::int64_t i) { sum[i] += addend[i]; });
-    });
+    add_array(filter_->floats(), Line(part->floats(), float32),
+              static_cast<std::int64_t>(plan.blocked_w.get_size() / sizeof(float)));
   }
 
   const Convolution& problem_;

@@ -68,7 +68,7 @@ void run_natively_if_possible(const Product& p) {
   if (!onednn::matmul(view(p.out), view(p.a), view(p.b), p.accumulate)) p.run();
 }
 
-/// A gradient's place holds zeros, and has FP32 or FP64.
+/// A gradient's place holds zeros or a bias, and has FP32 or FP64.
 void convolve_in_slices(const Convolution& p, const Line& x, const Line& w, const Line& y) {
   const std::int64_t channels = p.channels / p.groups;
   const std::int64_t filters = p.filters / p.groups;
@@ -114,7 +114,8 @@ void convolve_by_patches(const Convolution& p, void* x, void* w, void* y) {
   const std::int64_t size = p.result == Result::x ? p.batch * p.x_per_image() : p.w_size();
   const Workspace<float> wide(is_16_bit(p.dtype) ? size : 0);
   const Line sums = is_16_bit(p.dtype) ? Line(wide.data(), float32) : gradient;
-  std::memset(sums.data(), 0, size * size_of(sums.dtype()));
+  if (!p.accumulate) std::memset(sums.data(), 0, size * size_of(sums.dtype()));
+  if (p.accumulate && is_16_bit(p.dtype)) widen_array(wide.data(), gradient, size);
   p.result == Result::x ? convolve_in_slices(p, sums, ws, ys) : convolve_in_slices(p, xs, sums, ys);
   if (is_16_bit(p.dtype)) round_array(gradient, wide.data(), size);
 }

@@ -24,8 +24,9 @@ bool Probe::keeps_overflow(const Run& run) const {
 
 // With a single weight, (1 + 2^-6)^2 - 1 = 2^-5 + 2^-12. The last term is lost if the square is rounded first.
 bool Probe::rounds_once(const Run& run) const {
-  fill(tensors_[0], -1);
-  fill(tensors_[1], 1 + 0x1p-6);
+  const auto result = static_cast<std::size_t>(problem_.result);
+  fill(tensors_[result], -1);
+  fill(tensors_[1 - result], 1 + 0x1p-6);
   fill(tensors_[2], 0);
   fill({tensors_[2].data, problem_.dtype, {1}, {1}}, 1 + 0x1p-6);
   return result_of(run, Reducer::max) != 0x1p-5;

@@ -46,7 +46,7 @@ struct Convolution {
   std::int64_t groups = 1;
   Axis height;
   Axis width;
-  /// y already holds a bias, to be added before the one rounding.
+  /// The result, y or x, already holds a bias, to be added before the one rounding.
   bool accumulate = false;
 
   std::int64_t x_per_image() const { return channels * height.input * width.input; }

@@ -161,6 +161,12 @@ void add_image_rows(std::vector<OpRow>& rows) {
        }},
       transposed("conv_transpose2d", {4, 3, 4, 4}, {.stride = 2, .padding = 1}),
       transposed("conv_transpose2d, grouped and dilated", {4, 3, 3, 2}, {{}, {3, 2}, {1, 0}, {2, 1}, {1, 2}, 2}),
+      {"conv_transpose2d, with a bias", {{{n, 4, 3, 4}}, {{4, 3, 2, 3}}, {{6}}},
+       [](In x) { return conv_transpose2d(x[0], x[1], {.bias = x[2], .stride = {3, 2}, .groups = 2}); },
+       [](Of x) {
+         const Array y = oracle::conv_transpose2d(x[0], x[1], {.stride = {3, 2}, .groups = 2});
+         return generate(y.shape, [&](At i) { return y(i) + x[2]({i[1]}); });
+       }},
       {"group_norm", {{{n, 6, 5}}, {{6}}, {{6}}}, [](In x) { return group_norm(x[0], 2, {x[1], x[2]}); },
        [](Of x) {
          const Array y{x[0].shape, oracle::standardise({{x[0].shape[0], 2, 15}, x[0].values}, {2}, 1e-5).values};

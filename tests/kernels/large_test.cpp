@@ -60,7 +60,9 @@ TEST_CASE("16-bit products keep an overflow to -inf, and round once with a bias"
     return hs::reshape(hs::arange(shape.numel(), {.device = device}) == 0, shape) * all({}, 1 + 0x1p-6);
   };
   const Tensor bias = all({channels}, -1);
-  CHECK(hs::max(hs::conv2d(all(image, 1 + 0x1p-6), one_weight(filter), {.bias = bias})).item() == 0x1p-5 + 0x1p-12);
+  const Tensor input = all(image, 1 + 0x1p-6);
+  CHECK(hs::max(hs::conv2d(input, one_weight(filter), {.bias = bias})).item() == 0x1p-5 + 0x1p-12);
+  CHECK(hs::max(hs::conv_transpose2d(input, one_weight(filter), {.bias = bias})).item() == 0x1p-5 + 0x1p-12);
   CHECK(hs::max(hs::linear(all({400, channels}, 1 + 0x1p-6), one_weight({channels, channels}), bias)).item() ==
         0x1p-5 + 0x1p-12);
 }
@@ -84,6 +86,17 @@ TEST_CASE("large convolutions match FP64", "[device]") {
     const Operation biased = [](const auto& x) { return hs::conv2d(x[0], x[1], {.bias = x[2], .padding = 1}); };
     check_against_fp64(biased, {{4, 32, 16, 16}, {40, 32, 3, 3}, {40}}, device);
     check_against_fp64(biased, {{20, 32, 16, 16}, {200, 32, 3, 3}, {200}}, device);
+  }
+  SECTION("transposed, with a bias") {
+    const auto enlarged = [](std::int64_t stride) -> Operation {
+      return [=](const auto& x) {
+        return hs::conv_transpose2d(x[0], x[1], {.bias = x[2], .stride = stride, .padding = 1});
+      };
+    };
+    check_against_fp64(enlarged(1), {{4, 32, 16, 16}, {32, 40, 3, 3}, {40}}, device);
+    check_against_fp64(enlarged(2), {{4, 32, 16, 16}, {32, 40, 4, 4}, {40}}, device);
+    // Strides longer than the filter leave pixels that get only the bias, and these many are widened in slices.
+    check_against_fp64(enlarged(4), {{5, 3, 32, 32}, {3, 40, 3, 3}, {40}}, device);
   }
   SECTION("BF16's tiles of 7, ragged") { check_against_fp64(same, {{13, 33, 13, 20}, {71, 33, 3, 3}}, device); }
   SECTION("BF16's tiles of 8, ragged") { check_against_fp64(same, {{11, 71, 23, 15}, {33, 71, 3, 3}}, device); }
