@@ -71,7 +71,7 @@ def precisions():
     has_bf16 = json.loads(info.stdout)["devices"][0]["native_bf16"]
     if args.device != "cpu":
         return (["bf16" if has_bf16 else "fp16"],) * 2
-    return (["bf16", "fp32"],) * 2 if has_bf16 else (["fp16", "bf16", "fp32"], ["fp32"])
+    return ["fp16", "bf16", "fp32"], ["bf16", "fp32"] if has_bf16 else ["fp32"]
 
 
 def times_of(runs):
