@@ -9,6 +9,7 @@ option(HALFSTEP_CUDA "Build the CUDA back end if the toolkit and cuDNN are found
 option(HALFSTEP_ONEDNN "Use oneDNN 3 if it is found" ON)
 option(HALFSTEP_MPI "Use MPI if it is found, to train in several processes" ON)
 option(HALFSTEP_WERROR "Treat compiler warnings as errors" OFF)
+set(HALFSTEP_CARDS "" CACHE STRING "Compute capabilities, such as 86, that get machine code beside CMAKE_CUDA_ARCHITECTURES")
 
 set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
 set(CMAKE_POSITION_INDEPENDENT_CODE ON)
@@ -22,10 +23,17 @@ if(PROJECT_IS_TOP_LEVEL)
   endif()
   set(CMAKE_CXX_STANDARD 20)
   set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+endif()
+
+# CMake makes room for an RPATH that it will rewrite on installing by padding it with colons, and to the loader an empty
+# entry means the working folder. So binaries are built with their final RPATH, in folders laid out as when installed.
+if(PROJECT_IS_TOP_LEVEL OR HALFSTEP_INSTALL)
   set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/bin)
   set(CMAKE_LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
   set(CMAKE_ARCHIVE_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib)
-  set(CMAKE_BUILD_RPATH_USE_ORIGIN ON)
+  set(CMAKE_BUILD_WITH_INSTALL_RPATH ON)
+  list(PREPEND CMAKE_INSTALL_RPATH $ORIGIN/../lib)
+  set(CMAKE_INSTALL_RPATH_USE_LINK_PATH ON)
 endif()
 
 include(third_party/dependencies.cmake)

@@ -28,19 +28,22 @@ if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LES
   set_source_files_properties(cpu/sign_product.cpp PROPERTIES COMPILE_OPTIONS -Wno-maybe-uninitialized)
 endif()
 
+file(GLOB sources CONFIGURE_DEPENDS cpu/onednn*.cpp)
+if(halfstep_has_onednn)
+  list(FILTER sources EXCLUDE REGEX "_absent\\.cpp$")
+else()
+  set(sources cpu/onednn_absent.cpp)
+endif()
+halfstep_add_kernels(halfstep_onednn ${sources})
+target_link_libraries(halfstep_onednn PRIVATE fmt::fmt)
+set_target_properties(halfstep_onednn PROPERTIES UNITY_BUILD OFF)
+
 if(OpenMP_CXX_FOUND)
   target_link_libraries(halfstep_kernels PRIVATE OpenMP::OpenMP_CXX)
+  target_link_libraries(halfstep_onednn PRIVATE OpenMP::OpenMP_CXX)
   target_link_libraries(halfstep PRIVATE ${OpenMP_CXX_LIBRARIES})
 else()
   target_compile_options(halfstep_kernels PRIVATE -Wno-unknown-pragmas)
-endif()
-
-if(halfstep_has_onednn)
-  target_sources(halfstep_kernels PRIVATE cpu/onednn.cpp cpu/onednn_convolution.cpp)
-  target_include_directories(halfstep_kernels SYSTEM PRIVATE ${HALFSTEP_DNNL_INCLUDE})
-  target_link_libraries(halfstep PRIVATE ${HALFSTEP_DNNL_LIBRARY})
-else()
-  target_sources(halfstep_kernels PRIVATE cpu/onednn_absent.cpp)
 endif()
 
 # The portable copy comes first, so that the linker takes from it any standard-library code that the copies share.
@@ -58,6 +61,23 @@ foreach(isa ${instruction_sets})
   target_compile_options(halfstep_eigen_${isa} PRIVATE ${flags_${isa}}
     $<$<CXX_COMPILER_ID:GNU>:-Wno-maybe-uninitialized -Wno-uninitialized>)
 endforeach()
+
+# oneDNN would be a third of the package, so that has the same objects linked once more without it.
+if(PROJECT_IS_TOP_LEVEL AND BUILD_SHARED_LIBS)
+  get_target_property(objects halfstep SOURCES)
+  list(FILTER objects INCLUDE REGEX "TARGET_OBJECTS:halfstep_")
+  list(REMOVE_ITEM objects $<TARGET_OBJECTS:halfstep_onednn>)
+  get_target_property(libraries halfstep LINK_LIBRARIES)
+  add_library(halfstep_without_onednn SHARED EXCLUDE_FROM_ALL $<TARGET_OBJECTS:halfstep> ${objects} cpu/onednn_absent.cpp)
+  halfstep_configure(halfstep_without_onednn)
+  target_link_libraries(halfstep_without_onednn PRIVATE ${libraries})
+  set_target_properties(halfstep_without_onednn PROPERTIES
+    UNITY_BUILD OFF OUTPUT_NAME halfstep LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/lib/without-onednn)
+endif()
+if(halfstep_has_onednn)
+  target_include_directories(halfstep_onednn SYSTEM PRIVATE ${HALFSTEP_DNNL_INCLUDE})
+  target_link_libraries(halfstep PRIVATE ${HALFSTEP_DNNL_LIBRARY})
+endif()
 
 if(CMAKE_LIBRARY_OUTPUT_DIRECTORY)
   set(module_folder ${CMAKE_LIBRARY_OUTPUT_DIRECTORY})

@@ -14,6 +14,18 @@ enable_language(CUDA)
 set(CMAKE_CUDA20_STANDARD_COMPILE_OPTION -std=c++20 CACHE INTERNAL "")
 set(CMAKE_CUDA20_EXTENSION_COMPILE_OPTION -std=c++20 CACHE INTERNAL "")
 
+# A driver older than the toolkit refuses its PTX, so the cards that are there get machine code too. One that is newer than
+# nvcc has a driver that is newer as well.
+execute_process(COMMAND ${CMAKE_CUDA_COMPILER} --list-gpu-code OUTPUT_VARIABLE known_to_nvcc)
+foreach(card IN LISTS HALFSTEP_CARDS)
+  if(card GREATER_EQUAL 75 AND known_to_nvcc MATCHES "sm_${card}\n" AND NOT card IN_LIST CMAKE_CUDA_ARCHITECTURES
+     AND CMAKE_CUDA_ARCHITECTURES MATCHES "^[0-9]")
+    list(APPEND CMAKE_CUDA_ARCHITECTURES ${card}-real)
+  endif()
+endforeach()
+list(JOIN CMAKE_CUDA_ARCHITECTURES ", " architectures)
+message(STATUS "halfstep: the CUDA architectures are ${architectures}")
+
 # The module links nothing of halfstep's, so that it works beside a static library too. It has its own copy of the few
 # plain functions that it needs.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
