@@ -25,6 +25,7 @@ class Autocast {
 
  private:
   std::shared_ptr<const detail::CastHook> outer_;
+  bool was_in_autocast_;
 };
 
 }  // namespace halfstep::amp

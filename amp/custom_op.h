@@ -15,10 +15,11 @@ struct OpDefinition {
   std::string name = {};
   /// Autocast casts the floating inputs by it, at every level from O1 on.
   amp::Rule rule = amp::Rule::as_given;
-  /// It runs with no tape and no autocast, on up to five inputs, which it must not change.
+  /// It runs with no tape and no autocast, on up to five inputs. Changing one is an error.
   std::function<Tensor(const std::vector<Tensor>& x)> forward = {};
-  /// A gradient for each input, or an undefined tensor for zero. It must be linear in `dy`, which carries the loss
-  /// scale. If it is made of ops, yours among them, higher derivatives follow. Without one, backward throws.
+  /// A gradient for each input, or an undefined tensor for zero. In FP16 `dy` carries the loss scale, so a derivative
+  /// that is not linear in it is an error there. If it is made of ops, yours among them, higher derivatives follow.
+  /// Without one, backward throws.
   std::function<std::vector<Tensor>(const std::vector<Tensor>& x, const Tensor& y, const Tensor& dy)> derivative = {};
   /// False saves their memory, and gives `derivative` undefined tensors in their place.
   bool keeps_inputs = true;

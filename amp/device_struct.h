@@ -25,6 +25,8 @@ class DeviceStruct {
     return data_of<Fields>(values_);
   }
 
+  const Tensor& values() const { return values_; }
+
   /// One field, given by `offsetof`, as a scalar tensor.
   Tensor field(std::size_t offset) const {
     return alias(values_, {}, {}, static_cast<std::int64_t>(offset / sizeof(double)));

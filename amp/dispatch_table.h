@@ -1,6 +1,8 @@
 // The precision that Autocast gives each op, on every device.
 #pragma once
 
+#include <algorithm>
+#include <array>
 #include <cstddef>
 #include <iterator>
 
@@ -110,6 +112,16 @@ constexpr Rule rule_of(Op op) {
 
 /// Copies, views and lookups. They compute nothing, so no policy changes their dtype.
 constexpr bool only_moves(Op op) { return op <= Op::scatter_add && rule_of(op) == Rule::as_given; }
+
+/// Autocast never sees these.
+constexpr bool is_only_in_backward(Op op) {
+  constexpr std::array ops = {Op::relu_backward,          Op::gelu_backward,
+                              Op::attention_backward,     Op::conv2d_input,
+                              Op::conv2d_weight,          Op::max_pool2d_backward,
+                              Op::batch_norm_backward,    Op::rms_norm_backward,
+                              Op::cross_entropy_backward, Op::unscale};
+  return std::ranges::count(ops, op) > 0;
+}
 
 /// What stays FP32 at O2.
 constexpr bool is_loss(Op op) { return op >= Op::cross_entropy && op < Op::unscale; }

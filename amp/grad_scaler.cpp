@@ -9,15 +9,17 @@ GradScaler::GradScaler(const GradScalerOptions& options) : impl_(std::make_share
 
 void GradScaler::backward(const Tensor& loss, const BackwardOptions& options) const {
   detail::Pass pass = detail::plan_backward(loss);
-  detail::deliver(pass, impl_->run(pass, {.retain_graph = options.retain_graph}));
+  detail::deliver(pass, impl_->run(pass, {.retain_graph = options.retain_graph}).gradients);
 }
 
 std::vector<Tensor> GradScaler::grad(const std::vector<Tensor>& outputs, const std::vector<Tensor>& inputs,
                                      const GradOptions& options) const {
   detail::Pass pass = detail::plan_grad(outputs, inputs, options);
-  return detail::with_zeros(impl_->run(pass, {.grad_outputs = options.grad_outputs,
-                                              .create_graph = options.create_graph,
-                                              .retain_graph = options.retain_graph.value_or(options.create_graph)}),
+  return detail::with_zeros(impl_
+                                ->run(pass, {.grad_outputs = options.grad_outputs,
+                                             .create_graph = options.create_graph,
+                                             .retain_graph = options.retain_graph.value_or(options.create_graph)})
+                                .gradients,
                             inputs);
 }
 

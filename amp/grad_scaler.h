@@ -23,10 +23,13 @@ struct GradScalerOptions {
   std::int64_t growth_interval = 2000;
   double min_scale = 0x1p-10;
   double max_scale = 0x1p24;
+
+  friend bool operator==(const GradScalerOptions&, const GradScalerOptions&) = default;
 };
 
 /// Keeps FP16 gradients from underflowing. It seeds a backward pass with its scale and divides that out, in FP32,
 /// before the pass returns, so a scaled gradient is never handed out and there is nothing to unscale or update.
+/// A pass with `create_graph`, and one that differentiates its result, instead measure a scale for each FP16 op.
 ///
 /// Gradients that overflow lower the scale, and come back not finite: optimizers, `assign` and `clip_grad_norm` all
 /// refuse them. A loss that is not finite gives NaN gradients and leaves the scale alone. Copies share their state.

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "halfstep/amp/dispatch_table.h"
+#include "halfstep/autograd/ops/copies.h"
 #include "halfstep/autograd/raw.h"
 
 namespace halfstep::detail {
@@ -21,10 +22,14 @@ bool holds_nan(const Tensor& tensor) {
 
 std::uint64_t serial_of(const Tensor& tensor) { return tensor.impl().storage->serial(); }
 
+/// The others only pass values on, or write a number that they were given, as a mask does.
+bool can_overflow(Op op) { return op == Op::cast || !(only_moves(op) || op == Op::cat || op == Op::where); }
+
 }  // namespace
 
 void Locator::enter(Op op, const CastHook* /*hook*/) {
-  if (depth_++ == 0) called_ = {module_path(), op};
+  if (running_.empty()) called_ = {module_path(), op};
+  running_.push_back(op);
 }
 
 void Locator::visit(const Node& node, std::span<const Tensor> /*cotangents*/) {
@@ -47,6 +52,10 @@ std::optional<Origin> Locator::origin_of(const Tensor& tensor) const {
 // A view has no precision of its own, so the op that made its values answers for their gradient.
 void Locator::note_node(std::span<const Tensor> inputs, const Tensor& output) {
   if (!output.requires_grad()) return;
+  if (in_backward()) {  // A pass with create_graph. The op that it differentiates answers for the higher orders too.
+    sites_.emplace(output.impl().edge.node->order, *visited_);
+    return;
+  }
   const bool is_view = only_moves(called_.op) && inputs[0].requires_grad();
   const auto source = is_view ? sites_.find(inputs[0].impl().edge.node->order) : sites_.end();
   sites_.emplace(output.impl().edge.node->order, source != sites_.end() ? source->second : called_);
@@ -67,8 +76,9 @@ void Locator::computed(std::span<const Tensor> inputs, std::span<const Tensor> o
     }
     if (!origin) {
       // A 16-bit kernel may have made its NaN of an infinity that it never stored.
-      origin =
-          here(is_16_bit(output.dtype()) ? Kind::overflow : (holds_nan(output) ? Kind::nan : Kind::infinity), output);
+      const bool overflowed = is_16_bit(output.dtype()) && (running_.empty() || can_overflow(running_.back()));
+      origin = here(overflowed ? Kind::overflow : (holds_nan(output) ? Kind::nan : Kind::infinity), output);
+      if (overflowed && !first_overflow_) first_overflow_ = origin;
     }
     latest_ = origins_.insert_or_assign(serial_of(output), *origin).first->second;
   }
@@ -79,6 +89,41 @@ void Locator::require_finite(const Tensor& tensor) {
   if (!origin) return;
   latest_ = origin;
   throw NotFinite("a result is not finite");
+}
+
+void Locator::require_sound(const Tensor& result) {
+  if (!is_sound(result)) require_finite(result);
+  if (!first_overflow_) return;
+  latest_ = first_overflow_;
+  throw NotFinite("an op has overflowed");
+}
+
+bool is_sound(const Tensor& result) {
+  return is_clean(result) || std::ranges::all_of(result.to_vector<double>(), [](double x) { return x < INFINITY; });
+}
+
+void OverflowWatch::computed(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
+  // A weight's copy shows in the result of the op that reads it.
+  if (running_.empty() || !can_overflow(running_.back()) || (inputs.size() == 1 && inputs[0].impl().is_parameter))
+    return;
+  for (const Tensor& output : outputs) {
+    if (output.dtype() != float16) continue;
+    if (!waiting_.empty() && waiting_[0].device() != output.device()) check_waiting();
+    waiting_.push_back(alias(output));
+    waiting_elements_ += output.numel();
+  }
+  if (waiting_elements_ > (1 << 18)) check_waiting();
+}
+
+void OverflowWatch::check_waiting() {
+  if (!waiting_.empty()) checks_.push_back(finite_check(waiting_, waiting_[0].device()));
+  waiting_.clear();
+  waiting_elements_ = 0;
+}
+
+bool OverflowWatch::saw_any() {
+  check_waiting();
+  return !all_finite(checks_);
 }
 
 }  // namespace halfstep::detail

@@ -10,6 +10,7 @@
 #include <optional>
 #include <string>
 #include <unordered_map>
+#include <vector>
 
 #include "halfstep/autograd/observer.h"
 
@@ -44,27 +45,52 @@ class Locator final : public Observer {
   const std::optional<Origin>& culprit() const { return latest_; }
   /// Throws `NotFinite` unless it is.
   void require_finite(const Tensor& tensor);
-  /// Ops are the model's own again.
-  void end_backward() { visited_.reset(); }
+  /// For inference, where an argmax or a comparison may hide an overflow, and -inf may be a mask. It throws `NotFinite`
+  /// if any op has overflowed, or if `result`, which may be undefined, holds NaN or +inf.
+  void require_sound(const Tensor& result);
 
   void enter(Op op, const CastHook* hook) override;
-  void leave() noexcept override { --depth_; }
+  void leave() noexcept override { running_.pop_back(); }
   void computed(std::span<const Tensor> inputs, std::span<const Tensor> outputs) override;
   void visit(const Node& node, std::span<const Tensor> cotangents) override;
 
  private:
-  /// A checkpoint runs forward ops in the middle of a backward pass.
-  bool in_backward() const { return visited_ && context().keeper == nullptr; }
+  bool in_backward() const { return visited_ && context().in_backward; }
   Origin here(Origin::Kind kind, const Tensor& tensor) const;
   std::optional<Origin> origin_of(const Tensor& tensor) const;
   void note_node(std::span<const Tensor> inputs, const Tensor& output);
 
-  int depth_ = 0;
+  std::vector<Op> running_;
   Site called_{"", Op::leaf};
   std::optional<Site> visited_;
   std::unordered_map<std::uint64_t, Site> sites_;  ///< By the node's place on the tape.
   std::map<std::uint64_t, Origin> origins_;        ///< By the storage's serial number.
   std::optional<Origin> latest_;
+  std::optional<Origin> first_overflow_;
+};
+
+/// Whether it is undefined, or holds neither NaN nor +inf.
+bool is_sound(const Tensor& result);
+
+/// Notices cheaply that an FP16 result was not finite, so that a Locator need only run when there is something to find.
+class OverflowWatch final : public Observer {
+ public:
+  /// It waits for the device.
+  bool saw_any();
+
+  void enter(Op op, const CastHook* /*hook*/) override { running_.push_back(op); }
+  void leave() noexcept override { running_.pop_back(); }
+  void computed(std::span<const Tensor> inputs, std::span<const Tensor> outputs) override;
+  void visit(const Node& /*node*/, std::span<const Tensor> /*cotangents*/) override {}
+
+ private:
+  void check_waiting();
+
+  std::vector<Op> running_;
+  /// Small results wait, to be checked together.
+  std::vector<Tensor> waiting_;
+  std::int64_t waiting_elements_ = 0;
+  std::vector<Tensor> checks_;
 };
 
 }  // namespace halfstep::detail

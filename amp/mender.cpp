@@ -47,18 +47,19 @@ Mender::Mender(const amp::Policy& policy, const amp::MixedPrecisionOptions& opti
 
 Mender::Outcome Mender::replay(const StepWork& work, const std::optional<amp::Policy>& trial) const {
   const ReplayGuard guard(work.start);
-  const amp::Autocast autocast = trial ? amp::Autocast(options.dtype, {.policy = trial}) : all_in_fp32();
+  const amp::Autocast autocast = trial ? amp::Autocast(options.dtype, {.policy = trial}) : all_in_fp32(policy.model());
   Locator locator;
   Outcome outcome;
   try {
-    if (work.weights.empty()) locator.require_finite(work.result_of(0));
+    if (work.weights.empty()) locator.require_sound(work.result_of(0));
     for (std::size_t i = 0; i < work.weights.size(); ++i) {
       const Tensor loss = work.result_of(i);
       locator.require_finite(loss);
       outcome.loss += work.weights[i] * loss.item();
       const Tensor seed = full_like(loss, work.weights[i]);
-      for (const Tensor& gradient : plan_backward(loss).run({seed}, false, true)) locator.require_finite(gradient);
-      locator.end_backward();
+      Pass pass = plan_backward(loss);
+      const PassOptions unscaled{.retain_graph = true, .scales_each_op = pass.needs_op_scales(false)};
+      for (const Tensor& gradient : pass.run({seed}, unscaled)) locator.require_finite(gradient);
     }
   } catch (const NotFinite&) {
     if (!locator.culprit()) throw;
@@ -146,7 +147,7 @@ void Mender::require_curable(const StepWork& work) const {
 std::string Mender::cure_for(const Site& site, const amp::Policy& trial) const {
   const auto is_inside = [&](const std::string& name) { return name.starts_with(site.module + '.'); };
   const bool is_leaf = !site.module.empty() && std::ranges::none_of(modules_, is_inside);
-  if (!trial.keeps_fp32(site.op, site.module) && !only_moves(site.op)) {
+  if (!trial.keeps_fp32(site.op, site.module) && !only_moves(site.op) && !is_only_in_backward(site.op)) {
     return is_leaf ? site.module : fmt::format("{}:{}", site.module, name_of(site.op));
   }
   for (std::string module = site.module; !module.empty();

@@ -4,6 +4,7 @@
 
 #include "halfstep/amp/mender.h"
 #include "halfstep/amp/scaler.h"
+#include "halfstep/amp/table_hook.h"
 #include "halfstep/autograd/ops/copies.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/json.h"
@@ -21,19 +22,25 @@ const std::vector<Promotion>& MixedPrecision::promotions() const { return impl_-
 
 void MixedPrecision::run_checked(const std::function<Tensor()>& work) const {
   const RngState start = rng_state();
+  const detail::StepWork again{start, {}, [&](std::size_t /*only*/) { return work(); }};
   for (bool may_mend = true;; may_mend = false) {
+    detail::Postponed side_effects;
+    std::exception_ptr failure;
+    bool is_suspect = true;
     try {
-      detail::Postponed side_effects;
       const Autocast guard = autocast();
-      const Tensor result = work();
-      if (result.defined() && !all_finite(result)) {
-        throw NotFinite("run: the result is not finite, but is when it is run again");
-      }
-      return side_effects.run();
+      detail::OverflowWatch watch;
+      if (!detail::is_sound(work())) throw NotFinite("run: the result is not finite, but is when it is run again");
+      is_suspect = watch.saw_any();
+      detail::TableHook::from(detail::context().cast_hook.get())->require_followed(/*all_ran=*/false);
     } catch (const NotFinite&) {
-      if (!may_mend || !impl_->mend({start, {}, [&](std::size_t /*only*/) { return work(); }})) throw;
-      set_rng_state(start);
+      failure = std::current_exception();
     }
+    if (!is_suspect || !may_mend || !impl_->mend(again)) {
+      if (failure) std::rethrow_exception(failure);
+      return side_effects.run();
+    }
+    set_rng_state(start);
   }
 }
 

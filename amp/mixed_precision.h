@@ -37,7 +37,7 @@ struct Promotion {
 
 struct MixedPrecisionOptions {
   DType dtype = float16;
-  /// By default the policy's in FP16, and otherwise none.
+  /// By default the one that the optimizer was given or, failing that, the policy's in FP16, and otherwise none.
   std::optional<GradScalerOptions> scaler = {};
   OnOverflow on_overflow = OnOverflow::promote;
   /// Called once for each.
@@ -60,8 +60,8 @@ class MixedPrecision {
   const GradScaler& scaler() const;
   const std::vector<Promotion>& promotions() const;
 
-  /// Returns `work()`, from under `autocast()`. It has overflowed if it returns a tensor that is not finite, or throws
-  /// `NotFinite`.
+  /// Returns `work()`, from under `autocast()`. It has overflowed if an FP16 op has, whatever it returns. It has also
+  /// failed if it returns a tensor with NaN or +inf, or throws `NotFinite`. A mask's -inf is neither.
   template <class Work>
   auto run(const Work& work) const {
     std::optional<std::invoke_result_t<const Work&>> result;
@@ -94,18 +94,19 @@ class MixedPrecision {
 /// Sets an `nn::Module` up for a policy. At O3 that converts its weights to 16 bits.
 template <class Model>
 MixedPrecision initialize(Model& model, const Policy& policy = {}, const MixedPrecisionOptions& options = {}) {
-  MixedPrecision amp(policy, options, model.module_names(), model.named_parameters());
+  MixedPrecision amp(policy.for_model(model.tree()), options, model.module_names(), model.named_parameters());
   if (policy.level() == 3) model.to(options.dtype);
   return amp;
 }
 
-/// Apex's `amp.initialize(model, optimizer, opt_level)`. It also gives the optimizer the level's scaler.
+/// Apex's `amp.initialize(model, optimizer, opt_level)`. It also gives the optimizer the level's scaler, unless that
+/// was given one, and makes it refuse a loss that was not computed under `autocast()`.
 template <class Model, class Optimizer>
   requires requires(Optimizer& optimizer) { optimizer.set_scaler(GradScaler()); }
 MixedPrecision initialize(Model& model, Optimizer& optimizer, const std::string& level,
                           const MixedPrecisionOptions& options = {}) {
   MixedPrecision amp = initialize(model, Policy::opt_level(level), options);
-  optimizer.set_scaler(amp.scaler());
+  optimizer.join(amp, /*expects_autocast=*/true);
   return amp;
 }
 

@@ -16,8 +16,15 @@ Op op_named(const char* caller, const std::string& name) {
   if (!op) fail("{}: no op is called '{}'. {}", caller, name, detail::nearest_names(name, detail::op_names()));
   require(!detail::only_moves(*op), "{}: {} only moves values, and keeps their dtype. Name the op that computes them.",
           caller, name);
+  require(!detail::is_only_in_backward(*op),
+          "{}: only backward passes run {}, and they follow the forward pass's dtypes, so this would do nothing. Name "
+          "the op whose gradient it is.",
+          caller, name);
   return *op;
 }
+
+/// Users call rms_norm, which has a second row for when it feeds a matmul.
+bool is_named_by(Op op, Op name) { return op == name || (op == Op::rms_norm_for_matmul && name == Op::rms_norm); }
 
 }  // namespace
 
@@ -63,14 +70,27 @@ void Policy::check(const std::vector<std::string>& module_names) const {
 }
 
 bool Policy::keeps_fp32(Op op, const std::string& module) const {
-  return std::ranges::any_of(kept_,
-                             [&](const Kept& kept) { return kept.op.value_or(op) == op && kept.covers(module); });
+  return std::ranges::any_of(
+      kept_, [&](const Kept& kept) { return is_named_by(op, kept.op.value_or(op)) && kept.covers(module); });
+}
+
+bool Policy::names(const std::string& module) const {
+  return std::ranges::any_of(kept_, [&](const Kept& kept) { return kept.covers(module); });
+}
+
+Policy Policy::for_model(const std::shared_ptr<const detail::ModuleTree>& model) const {
+  Policy policy = *this;
+  policy.model_ = model;
+  return policy;
 }
 
 Rule Policy::rule_for(Op op, const std::string& module) const {
   if (level_ == 0 || detail::only_moves(op)) return Rule::as_given;
   if (keeps_fp32(op, module)) return Rule::fp32;
   if (const auto found = rules_.find(op); found != rules_.end()) return found->second;
+  for (const auto& [named, rule] : rules_) {
+    if (is_named_by(op, named)) return rule;
+  }
   const Rule rule = detail::rule_of(op);
   if (!detail::is_built_in(op)) return rule;  // Its kernel may take nothing else.
   return rule == Rule::fp32 && level_ >= (detail::is_loss(op) ? 3 : 2) ? Rule::low : rule;

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -48,6 +49,12 @@ class Policy {
   /// For the library's own use.
   bool keeps_fp32(detail::Op op, const std::string& module) const;
   Rule rule_for(detail::Op op, const std::string& module) const;
+  bool keeps_any() const { return !kept_.empty(); }
+  /// Whether any op of that module is kept in FP32.
+  bool names(const std::string& module) const;
+  /// The model that its names start from, if `initialize` has said.
+  std::shared_ptr<const detail::ModuleTree> model() const { return model_.lock(); }
+  Policy for_model(const std::shared_ptr<const detail::ModuleTree>& model) const;
 
  private:
   struct Kept {
@@ -60,6 +67,7 @@ class Policy {
   int level_ = 1;
   std::vector<Kept> kept_;
   std::map<detail::Op, Rule> rules_;
+  std::weak_ptr<const detail::ModuleTree> model_;
 };
 
 }  // namespace halfstep::amp

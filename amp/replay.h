@@ -26,8 +26,8 @@ class ReplayGuard {
 };
 
 /// Every op in FP32, even under an Autocast that is opened later and inherits this one's policy.
-[[nodiscard]] inline amp::Autocast all_in_fp32() {
-  return amp::Autocast(float32, {.policy = amp::Policy().keep_fp32("*")});
+[[nodiscard]] inline amp::Autocast all_in_fp32(const std::shared_ptr<const ModuleTree>& model) {
+  return amp::Autocast(float32, {.policy = amp::Policy().for_model(model).keep_fp32("*")});
 }
 
 }  // namespace halfstep::detail

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <unordered_set>
 
 #include "halfstep/amp/policy.h"
 
@@ -17,9 +18,16 @@ struct TableHook final : CastHook {
   amp::Rule rule_for(Op op) const;
   std::optional<DType> choose(Op op, std::span<const Tensor> inputs, DType widest) const override;
 
+  /// A module that is entered by `forward` and not called never enters its path, so `keep_fp32` misses its ops. This
+  /// throws if that has happened. A layer with no parts leaves no sign of having run; `all_ran` says that it has.
+  void require_followed(bool all_ran) const;
+
   DType low;
   bool enabled;
   amp::Policy policy;
+  // What `require_followed` goes by: the outermost module that has run, and the parameters that were read as 16 bits.
+  mutable std::weak_ptr<const ModuleTree> latest_root;
+  mutable std::unordered_set<const TensorImpl*> narrowed;
 };
 
 }  // namespace halfstep::detail

@@ -93,7 +93,7 @@ class Tracer final : public Observer {
 
   void run_backward(const Tensor& loss) {
     Pass pass = plan_backward(loss);
-    const std::vector<Tensor> gradients = pass.run(seeds_for(pass, {}), false, true);
+    const std::vector<Tensor> gradients = pass.run(seeds_for(pass, {}), {.retain_graph = true});
     for (std::size_t i = 0; i < gradients.size(); ++i) {
       const auto found = op_of_node_.find(pass.targets()[i].node->order);
       if (found != op_of_node_.end()) measure(trace_.ops[found->second].parameter_gradient, gradients[i]);
@@ -170,7 +170,8 @@ Trace trace_forward(const std::function<Tensor()>& loss_of, bool& has_gradients)
 
 Trace trace_gradients(const std::function<Tensor()>& loss_of, double scale) {
   const ReplayGuard replay(rng_state());
-  const Autocast wide = all_in_fp32();
+  const TableHook* hook = TableHook::from(context().cast_hook.get());
+  const Autocast wide = all_in_fp32(hook != nullptr ? hook->policy.model() : nullptr);
   Tracer tracer(scale);
   const Tensor loss = loss_of();
   tracer.end_forward(loss);

@@ -1,4 +1,5 @@
 #include "halfstep/apps/commands.h"
+#include "halfstep/apps/ranks.h"
 #include "halfstep/apps/setup.h"
 #include "halfstep/core/check.h"
 #include "halfstep/kernels/backend.h"
@@ -7,8 +8,18 @@ namespace halfstep::app {
 
 Output info(const Flags& flags) {
   Output output{{{"version", HALFSTEP_VERSION}, {"devices", Json::array()}}, "halfstep " HALFSTEP_VERSION};
-  for (const Device device : flags.device == "auto" ? Device::all() : std::vector{choose_device(flags.device)}) {
-    const std::vector<std::string> lines = kernels::backend(device).describe();
+  // A rank must leave the other ranks' GPUs alone.
+  const bool shows_all = flags.device == "auto" && world().size() == 1;
+  for (const Device device : shows_all ? Device::all() : std::vector{choose_device(flags.device)}) {
+    std::vector<std::string> lines;
+    try {
+      lines = kernels::backend(device).describe();
+    } catch (const Error& error) {
+      if (!shows_all) throw;
+      output.json["unusable"][to_string(device)] = error.what();
+      output.text += fmt::format("\n\n{}", error.what());
+      continue;
+    }
     const std::vector<std::string> libraries(lines.begin() + 1, lines.end());
     output.json["devices"].push_back({{"device", to_string(device)},
                                       {"hardware", lines[0]},

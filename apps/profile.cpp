@@ -8,6 +8,7 @@
 #include "halfstep/autograd/observer.h"
 #include "halfstep/core/check.h"
 #include "halfstep/halfstep.h"
+#include "halfstep/kernels/plugin.h"
 
 namespace halfstep::app {
 namespace {
@@ -140,6 +141,9 @@ Json show_profile(const std::function<void()>& step, Device device, DType dtype)
   say(fmt::format(
       "This device multiplies large {} matrices at {:.0f} GFLOP/s, and copies at {:.1f} GB/s, read and written.", dtype,
       profile["matmul_gflops"].get<double>(), profile["copy_gbs"].get<double>()));
+  const std::vector<std::string> slow = kernels::slow_plans(device);
+  for (const std::string& line : slow) say("Slow: " + line + ".");
+  profile["slow_plans"] = slow;
   return profile;
 }
 

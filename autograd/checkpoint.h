@@ -58,7 +58,8 @@ decltype(auto) restore(T& held, [[maybe_unused]] const std::vector<Tensor>& tens
 }  // namespace detail
 
 /// Returns `callable(inputs...)`, but keeps only the inputs for backward, which runs the callable again with the same
-/// autocast, module path and random numbers. Until then it holds a module by reference and all else by value.
+/// autocast, module path, training modes, frozen parameters and random numbers. Until then it holds a module by
+/// reference and all else by value.
 template <class Callable, class... Inputs>
 auto checkpoint(Callable&& callable, Inputs&&... inputs) {
   static_assert(std::is_lvalue_reference_v<Callable> || std::is_copy_constructible_v<std::decay_t<Callable>>,

@@ -45,6 +45,10 @@ struct ModuleScope {
   std::shared_ptr<const ModuleTree> module;
   std::string path;
   std::shared_ptr<const ModuleScope> caller;
+  /// The length of the path of the first module that was called. A policy's names may start from any module on it.
+  std::size_t entered_at = 0;
+  /// No module that is running has added this one.
+  bool is_stray = false;
 };
 
 class Postponed;
@@ -55,6 +59,9 @@ struct Context {
   bool inference = false;
   /// This forward pass has run before, so it must not have its side effects again.
   bool replaying = false;
+  /// Inside an Autocast, even one that is not enabled, and inside a backward pass.
+  bool in_autocast = false;
+  bool in_backward = false;
   std::shared_ptr<const CastHook> cast_hook = {};
   std::shared_ptr<const ModuleScope> scope = {};
   /// The checkpoint that takes what ops save, if there is one.
@@ -64,7 +71,7 @@ struct Context {
 
 Context& context();
 
-/// That of the module that is running. It is empty for the outermost one, and outside any.
+/// That of the module that is running. It is empty for the model itself, and outside any module.
 const std::string& module_path();
 
 /// Holds back the side effects of a forward pass that may have to be tried again. Unless `run` is called they are

@@ -6,6 +6,7 @@
 
 #include "halfstep/autograd/context.h"
 #include "halfstep/autograd/observer.h"
+#include "halfstep/autograd/op_scaling.h"
 #include "halfstep/autograd/ops/copies.h"
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/ops/reductions.h"
@@ -70,8 +71,7 @@ void Pass::plan() {
       troubles_.push_back(node.trouble);
     }
     if (!visit.runs && !visit.is_target) continue;
-    needs_scaler_ = needs_scaler_ || (visit.runs && node.needs_scaler);
-    holds_fp16_ = holds_fp16_ || node.outputs[0].dtype == float16;
+    holds_fp16_ = holds_fp16_ || node.gives_fp16();
   }
 }
 
@@ -93,7 +93,9 @@ void Pass::add_cotangent(const Edge& edge, Tensor gradient) {
   if (Observer* watching = observer()) watching->visit(*edge.node, {});
   const Node::Output& output = edge.node->outputs[edge.output];
   // A leaf's gradient is summed in FP32 at least. An integer's is only on its way to an error.
-  const DType dtype = edge.node->is_leaf() ? widened(output.dtype) : output.dtype;
+  const DType dtype = edge.node->is_leaf() || (options_.scales_each_op && output.dtype == float16)
+                          ? widened(output.dtype)
+                          : output.dtype;
   visit->cotangents.resize(edge.node->outputs.size());
   Tensor& total = visit->cotangents[edge.output];
   const auto is_spare = [](const Tensor& t) {
@@ -121,9 +123,36 @@ void Pass::add_cotangent(const Edge& edge, Tensor gradient) {
   }
 }
 
-std::vector<Tensor> Pass::run(std::vector<Tensor> seeds, bool create_graph, bool retain_graph,
-                              const OnComplete& on_complete) {
-  const ContextGuard guard({.recording = create_graph});
+// A leaf's gradient never enters FP16, so it has no say.
+void Pass::lift(std::span<Tensor> seeds) {
+  std::vector<Tensor> pending(seeds.begin(), seeds.end());
+  for (const Visit& visit : visits_) {
+    if (visit.runs) pending.insert(pending.end(), visit.cotangents.begin(), visit.cotangents.end());
+  }
+  const Tensor factor = std::exchange(options_.lift, {})(pending);
+  const auto multiply = [&](std::span<Tensor> gradients) {
+    for (Tensor& gradient : gradients) {
+      if (gradient.defined()) gradient = rescale(gradient, factor, widened(gradient.dtype()));
+    }
+  };
+  multiply(seeds);
+  for (Visit& visit : visits_) multiply(visit.cotangents);
+}
+
+Gradients Pass::differentiate(const Visit& visit) {
+  const Node& node = *visit.node;
+  if (Observer* watching = observer()) watching->visit(node, visit.cotangents);
+  std::vector<bool> wanted;
+  for (const Edge& edge : node.inputs) wanted.push_back(visit_if_needed(edge) != nullptr);
+  if (options_.scales_each_op) return differentiate_scaled(visit.node, visit.cotangents, wanted, options_.op_scale);
+  return node.derivative(Backward(visit.node, visit.cotangents, wanted));
+}
+
+std::vector<Tensor> Pass::run(std::vector<Tensor> seeds, PassOptions options) {
+  options_ = std::move(options);
+  const auto& on_complete = options_.on_complete;
+  const ContextGuard guard({.recording = options_.create_graph, .in_backward = true});
+  if (options_.lift && std::ranges::count(outputs_, float16, &Tensor::dtype) > 0) lift(seeds);
   for (std::size_t i = 0; i < outputs_.size(); ++i) add_cotangent(outputs_[i].impl().edge, std::move(seeds[i]));
   for (std::size_t t = 0; on_complete && t < targets_.size(); ++t) {
     const Visit* visit = visit_if_needed(targets_[t]);
@@ -131,19 +160,13 @@ std::vector<Tensor> Pass::run(std::vector<Tensor> seeds, bool create_graph, bool
   }
 
   // Going backwards in time, every user of a node's outputs has run before the node does.
-  std::vector<bool> wanted;
   for (std::size_t left = visits_.size(); left > 0; --left) {
     Visit* visit = &visits_[left - 1];
     if (!visit->runs) continue;
     Node& node = *visit->node;
-    Gradients gradients;
-    if (!visit->cotangents.empty()) {
-      if (Observer* watching = observer()) watching->visit(node, visit->cotangents);
-      wanted.clear();
-      for (const Edge& edge : node.inputs) wanted.push_back(visit_if_needed(edge) != nullptr);
-      gradients = node.derivative(Backward(visit->node, visit->cotangents, wanted));
-    }
-    node.release(retain_graph);
+    if (options_.lift && !visit->cotangents.empty() && node.reads_fp16()) lift({});
+    Gradients gradients = visit->cotangents.empty() ? Gradients() : differentiate(*visit);
+    node.release(options_.retain_graph);
     if (!visit->is_target) visit->cotangents.clear();
     for (std::size_t i = 0; i < gradients.size(); ++i) add_cotangent(node.inputs[i], std::move(gradients[i]));
     for (const Edge& edge : node.inputs) {

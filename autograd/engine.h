@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <memory>
 #include <optional>
@@ -9,6 +10,20 @@
 #include "halfstep/autograd/tape.h"
 
 namespace halfstep::detail {
+
+struct PassOptions {
+  bool create_graph = false;
+  bool retain_graph = false;
+  /// Keeps gradients in FP32 between ops, and gives each FP16 kernel a scale of its own; see op_scaling.h.
+  bool scales_each_op = false;
+  /// If defined, a scalar that multiplies those scales.
+  Tensor op_scale = {};
+  /// Is shown the gradients that are under way, just before the first of them enters FP16. It returns a scalar, by
+  /// which all are multiplied from then on.
+  std::function<Tensor(const std::vector<Tensor>& pending)> lift = {};
+  /// Is told each target's gradient as soon as nothing more will be added to it.
+  std::function<void(const Node& target, const Tensor& gradient)> on_complete = {};
+};
 
 /// One walk back along the tape. Constructing it finds the nodes and changes nothing, so a caller can inspect the
 /// graph, and refuse it, before anything runs.
@@ -24,17 +39,22 @@ class Pass {
 
   /// Whether any gradient will be held in FP16.
   bool holds_fp16() const { return holds_fp16_; }
-  bool needs_scaler() const { return needs_scaler_; }
+  /// Whether `test` holds for a node whose derivative will run.
+  template <class Test>
+  bool runs_any(const Test& test) const {
+    return std::ranges::any_of(visits_,
+                               [&](const Visit& visit) { return visit.runs && std::invoke(test, *visit.node); });
+  }
+  /// Whether it holds FP16, and differentiates a gradient or makes one that may be differentiated.
+  bool needs_op_scales(bool create_graph) const {
+    return holds_fp16_ && (create_graph || runs_any(&Node::is_from_backward));
+  }
   /// The `trouble` of each create_graph pass that the outputs come from.
   const std::vector<Tensor>& troubles() const { return troubles_; }
 
-  /// Is told each target's gradient as soon as nothing more will be added to it.
-  using OnComplete = std::function<void(const Node& target, const Tensor& gradient)>;
-
   /// Starts from a seed for each output. Returns each target's gradient, undefined where it is zero by construction.
   /// A leaf's may still be in 16 bits.
-  std::vector<Tensor> run(std::vector<Tensor> seeds, bool create_graph, bool retain_graph,
-                          const OnComplete& on_complete = {});
+  std::vector<Tensor> run(std::vector<Tensor> seeds, PassOptions options);
 
   /// Frees a graph that `run` retained.
   void free_graph();
@@ -53,6 +73,8 @@ class Pass {
   Visit* visit_if_needed(const Edge& edge);
   Tensor gradient_of(const Edge& target);
   void add_cotangent(const Edge& edge, Tensor gradient);
+  void lift(std::span<Tensor> seeds);
+  Gradients differentiate(const Visit& visit);
 
   const char* caller_;
   std::vector<Tensor> outputs_;
@@ -60,8 +82,8 @@ class Pass {
   std::vector<Visit> visits_;  ///< In the tape's order.
   std::unordered_map<const Node*, std::size_t> index_;
   bool holds_fp16_ = false;
-  bool needs_scaler_ = false;
   std::vector<Tensor> troubles_;
+  PassOptions options_;
 };
 
 }  // namespace halfstep::detail

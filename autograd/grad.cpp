@@ -19,14 +19,16 @@ constexpr const char* why_off_the_tape =
     "comparison or argmax (use sigmoid or softmax instead).";
 
 std::vector<Tensor> run_unscaled(Pass& pass, const GradOptions& options) {
-  require(!pass.needs_scaler(),
+  require(!pass.runs_any(&Node::needs_scaler),
           "{0}: this graph ran in FP16 under Autocast, where gradients underflow unless the loss is scaled. Call "
           "optimizer.backward(loss), or scaler.{0} on an hs::amp::GradScaler. One with {{.enabled = false}} runs it "
           "unscaled on purpose.",
           pass.caller());
   const ContextGuard guard({.recording = options.create_graph});
-  std::vector<Tensor> gradients = pass.run(seeds_for(pass, options.grad_outputs), options.create_graph,
-                                           options.retain_graph.value_or(options.create_graph));
+  std::vector<Tensor> gradients = pass.run(seeds_for(pass, options.grad_outputs),
+                                           {.create_graph = options.create_graph,
+                                            .retain_graph = options.retain_graph.value_or(options.create_graph),
+                                            .scales_each_op = pass.needs_op_scales(options.create_graph)});
   tidy_gradients(pass, gradients);
   return gradients;
 }

@@ -5,6 +5,7 @@
 
 #include "halfstep/autograd/raw.h"
 #include "halfstep/autograd/tape.h"
+#include "halfstep/core/capture.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/layout.h"
 
@@ -17,9 +18,20 @@ constexpr int dl_cuda = 2;
 constexpr std::array<std::pair<DType, int>, 7> dl_codes = {
     {{int64, 0}, {uint8, 1}, {float16, 2}, {float32, 2}, {float64, 2}, {bfloat16, 4}, {boolean, 6}}};
 
+/// From here on it may be written with no change of version, so what the tape has saved of it is set aside.
+void lend_storage(const std::shared_ptr<detail::Storage>& storage) {
+  if (storage->is_exposed()) return;
+  if (storage->is_saved() && storage.use_count() > 1) {
+    const Shape size = {static_cast<std::int64_t>(storage->bytes())};
+    const Tensor bytes({.storage = storage, .dtype = uint8, .shape = size, .strides = {1}});
+    storage->backup = detail::copy_of(bytes, uint8).impl().storage;
+  }
+  storage->set_lent(true);
+}
+
 }  // namespace
 
-void* detail::checked_data(const Tensor& tensor, DType dtype) {
+void* detail::checked_data(const Tensor& tensor, DType dtype, bool is_writable) {
   require(tensor.dtype() == dtype, "data_ptr: asked for {}, but the tensor has {}. Cast it, or give the op a .rule.",
           dtype, tensor.dtype());
   require(has_strides(tensor, contiguous_strides(tensor.shape())),
@@ -28,17 +40,20 @@ void* detail::checked_data(const Tensor& tensor, DType dtype) {
   require(!is_recorded({&tensor, 1}),
           "data_ptr: this tensor is on the tape, which would not see what is done with its data. Detach it or, in a "
           "derivative that is differentiated again, move that work into a CustomOp of its own.");
+  note_address_taken(tensor.device());
+  if (is_writable) lend_storage(tensor.impl().storage);
   return tensor.data();
 }
 
 void* cuda_stream(Device device) {
   require(device.is_cuda(), "cuda_stream: needs a GPU, got {}", device);
+  detail::note_stream_taken(device);
   return kernels::backend(device).native_stream();
 }
 
 detail::Foreign detail::lend(const Tensor& tensor) {
+  lend_storage(tensor.impl().storage);
   synchronize(tensor.device());
-  tensor.impl().storage->expose();
   const int code = std::ranges::find(dl_codes, tensor.dtype(), &std::pair<DType, int>::first)->second;
   return {tensor.data(),
           tensor.device().is_cpu() ? dl_cpu : dl_cuda,

@@ -11,7 +11,7 @@ namespace halfstep {
 
 namespace detail {
 
-void* checked_data(const Tensor& tensor, DType dtype);
+void* checked_data(const Tensor& tensor, DType dtype, bool is_writable);
 
 /// DLPack's description of memory, in its own numbers.
 struct Foreign {
@@ -32,13 +32,15 @@ void require_usable_dlpack(std::uint32_t major, std::uint64_t flags);
 }  // namespace detail
 
 /// The first element of a row-major tensor of T, in its device's memory. `void` takes any dtype. A tensor that is being
-/// recorded is refused, since the tape would not see what is done with it. Write only to tensors that are new.
+/// recorded is refused, since the tape would not see what is done with it. Ask for `const T` to read: once a
+/// writable pointer is out, the tape saves copies of the tensor and Autocast casts it at every use.
 template <class T>
 T* data_ptr(const Tensor& tensor) {
   if constexpr (std::is_void_v<T>) {
-    return detail::checked_data(tensor, tensor.dtype());
+    return detail::checked_data(tensor, tensor.dtype(), !std::is_const_v<T>);
   } else {
-    return static_cast<T*>(detail::checked_data(tensor, detail::dtype_of<std::remove_const_t<T>>()));
+    return static_cast<T*>(
+        detail::checked_data(tensor, detail::dtype_of<std::remove_const_t<T>>(), !std::is_const_v<T>));
   }
 }
 

@@ -23,6 +23,8 @@ class Observer {
   virtual void leave() noexcept = 0;
   /// The op's tensors, after its casts.
   virtual void reads(std::span<const Tensor> /*inputs*/) {}
+  /// A number that a kernel is given in place of a tensor.
+  virtual void reads_number(double /*value*/) {}
   /// A kernel, a cast or a view has given `outputs`, which are on the tape by now if they will be.
   virtual void computed(std::span<const Tensor> inputs, std::span<const Tensor> outputs) = 0;
   /// The tape holds on to this until backward.

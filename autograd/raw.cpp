@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "halfstep/autograd/observer.h"
 #include "halfstep/core/layout.h"
 
 namespace halfstep::detail {
@@ -31,6 +32,7 @@ kernels::View view_of(const Tensor& tensor, const Shape& shape) {
 }
 
 kernels::View constant_view(double value, const Shape& shape) {
+  if (Observer* watching = observer()) watching->reads_number(value);
   return {nullptr, float64, shape, broadcast_strides({}, {}, shape), value};
 }
 

@@ -19,10 +19,14 @@ const Tensor& Tensor::set_requires_grad(bool on) const {
           dtype());
   edge = {on ? std::make_shared<detail::Node>(detail::Op::leaf, std::span(this, 1)) : nullptr};
   impl().is_parameter = true;
+  detail::mark_as_state(*this);
   return *this;
 }
 
-Tensor Tensor::grad() const { return requires_grad() ? impl().edge.node->grad : Tensor(); }
+Tensor Tensor::grad() const {
+  if (!requires_grad() || !impl().edge.node->grad.defined()) return {};
+  return detail::mark_as_state(impl().edge.node->grad);
+}
 
 void Tensor::zero_grad() const {
   if (!requires_grad()) return;
@@ -36,13 +40,23 @@ namespace {
 constexpr std::size_t output_slot = 5;
 std::atomic<std::uint64_t> nodes_made = 0;
 
+bool views_the_tape(const Tensor& output, std::span<const Tensor> inputs) {
+  return std::ranges::any_of(inputs, [&](const Tensor& input) {
+    return input.defined() && input.requires_grad() && input.impl().storage == output.impl().storage;
+  });
+}
+
 }  // namespace
 
 Saved Saved::from(const Tensor& tensor) {
   if (!tensor.defined()) return {};
   if (Keeper* keeper = context().keeper) return keeper->keep(tensor);
-  if (Observer* watching = observer()) watching->kept(tensor);
-  return {alias(tensor), tensor.impl().storage->version()};
+  // No version counts the writes of whoever else has the address.
+  Tensor data = tensor.impl().storage->is_exposed() ? copy_of(tensor, tensor.dtype()) : alias(tensor);
+  if (Observer* watching = observer()) watching->kept(data);
+  Storage& storage = *data.impl().storage;
+  storage.mark_saved();
+  return {std::move(data), storage.version()};
 }
 
 Tensor Saved::get(const char* user) const {
@@ -53,7 +67,9 @@ Tensor Saved::get(const char* user) const {
           "{}: a tensor of shape {} was changed after the forward pass saved it (version {}, now {}). Run backward "
           "before step, assign or load_state_dict, or run the forward pass again.",
           user, data.shape(), version, now);
-  return alias(data);
+  Tensor tensor = alias(data);
+  if (const std::shared_ptr<Storage>& backup = data.impl().storage->backup) tensor.impl().storage = backup;
+  return tensor;
 }
 
 Tensor Backward::x(std::size_t input) const { return load(input, node_->inputs[input]); }
@@ -85,6 +101,13 @@ Node::~Node() {
   }
 }
 
+bool Node::gives_fp16() const { return std::ranges::count(outputs, float16, &Output::dtype) > 0; }
+
+bool Node::reads_fp16() const {
+  return std::ranges::any_of(inputs,
+                             [](const Edge& in) { return in.node && in.node->outputs[in.output].dtype == float16; });
+}
+
 void Node::release(bool retain) {
   if (retain) {
     for (const Saved& entry : saved) {
@@ -114,7 +137,10 @@ void record(Op op, std::span<const Tensor> inputs, std::span<const Tensor> outpu
   }
   if ((kept & keep::y) != 0) node->saved[output_slot] = Saved::from(outputs[0]);
   for (const Tensor& constant : constants) node->saved.push_back(Saved::from(constant));
-  for (std::size_t i = 0; i < outputs.size(); ++i) outputs[i].impl().edge = {node, i};
+  for (std::size_t i = 0; i < outputs.size(); ++i) {
+    if (!views_the_tape(outputs[i], inputs)) outputs[i].impl().storage->producer = node;
+    outputs[i].impl().edge = {node, i};
+  }
 }
 
 void accumulate_grad(Node& leaf, const Tensor& gradient) {
@@ -130,9 +156,10 @@ void accumulate_grad(Node& leaf, const Tensor& gradient) {
 void replace_data(const Tensor& tensor, const Tensor& data, const Tensor& gradient) {
   const Edge old = tensor.impl().edge;
   tensor.impl().storage->mark_written();
-  const bool is_parameter = tensor.impl().is_parameter;
-  tensor.impl() = alias(data).impl();
-  tensor.impl().is_parameter = is_parameter;
+  TensorImpl moved = alias(data).impl();
+  moved.is_parameter = tensor.impl().is_parameter;
+  moved.role = tensor.impl().role;
+  tensor.impl() = std::move(moved);
   if (!old.node) return;
   Node& leaf = *tensor.set_requires_grad().impl().edge.node;
   leaf.grad = gradient;

@@ -10,6 +10,7 @@
 #include <span>
 #include <vector>
 
+#include "halfstep/autograd/context.h"
 #include "halfstep/autograd/op.h"
 #include "halfstep/core/tensor.h"
 
@@ -39,6 +40,13 @@ struct Keeper {
   virtual Saved keep(const Tensor& tensor) = 0;
   /// Tells it that an op read `tensor`, which must therefore stay as it is.
   virtual void watch(const Tensor& tensor) = 0;
+  /// Tells it of state that the call depends on and that may change. `swap` exchanges that with a copy from now.
+  virtual void pin(const std::function<void()>& swap) = 0;
+
+  /// When the call is run again, the handle `tensor` will be `then`.
+  void pin_tensor(const Tensor& tensor, const TensorImpl& then) {
+    pin([tensor, other = then]() mutable { std::swap(tensor.impl(), other); });
+  }
 };
 
 /// What an op's derivative needs: bit i for input i, and one for the first output.
@@ -56,12 +64,15 @@ inline constexpr unsigned y = 32;
 /// and can be differentiated in their turn.
 class Backward {
  public:
-  Backward(const std::shared_ptr<Node>& node, std::span<const Tensor> cotangents, const std::vector<bool>& wanted)
-      : node_(node), cotangents_(cotangents), wanted_(wanted) {}
+  Backward(const std::shared_ptr<Node>& node, std::span<const Tensor> cotangents, const std::vector<bool>& wanted,
+           bool stays_wide = false)
+      : node_(node), cotangents_(cotangents), wanted_(wanted), stays_wide_(stays_wide) {}
 
   /// The gradient for an output. Of several, those that nothing used are undefined.
   const Tensor& dy(std::size_t output = 0) const { return cotangents_[output]; }
   bool wants(std::size_t input) const { return wanted_[input]; }
+  /// The dtype that the engine will give the gradient of a tensor of `dtype`, for a rule that can make it at once.
+  DType gradient_dtype(DType dtype) const { return stays_wide_ && dtype == float16 ? float32 : dtype; }
 
   Tensor x(std::size_t input) const;
   Tensor y() const;
@@ -73,6 +84,7 @@ class Backward {
   const std::shared_ptr<Node>& node_;
   std::span<const Tensor> cotangents_;
   const std::vector<bool>& wanted_;
+  bool stays_wide_;
 };
 
 /// A gradient for each input, where an undefined or missing one means zero. The engine sums each over the dimensions
@@ -95,6 +107,8 @@ struct Node {
 
   bool is_leaf() const { return op == Op::leaf; }
   bool is_freed() const { return !is_leaf() && !derivative; }
+  bool gives_fp16() const;
+  bool reads_fp16() const;
   /// After a backward pass: frees what was saved or, if the graph is retained, only what can be recomputed.
   void release(bool retain);
 
@@ -109,6 +123,9 @@ struct Node {
 
   /// Marks a cast that Autocast made to FP16, which only a scaler may differentiate.
   bool needs_scaler = false;
+  bool is_from_autocast = context().in_autocast;
+  /// It was recorded by a backward pass, so its outputs are, or lead to, gradients.
+  bool is_from_backward = context().in_backward;
   /// On a gradient from a scaler's create_graph pass: a device scalar that is not 0 if that pass went wrong.
   Tensor trouble;
 

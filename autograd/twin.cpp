@@ -20,7 +20,7 @@ Tensor stand_in(const Tensor& x) {
 Gradients differentiate_backward(const Twin& forward, const std::vector<Tensor>& xs, const Tensor& g,
                                  const std::vector<Tensor>& cotangents) {
   const bool create_graph = context().recording;
-  const ContextGuard guard({.recording = true});
+  const ContextGuard guard({.recording = true, .in_backward = true});
   std::vector<Tensor> arguments;
   arguments.reserve(xs.size() + 1);
   for (const Tensor& x : xs) arguments.push_back(stand_in(x));
@@ -28,14 +28,15 @@ Gradients differentiate_backward(const Twin& forward, const std::vector<Tensor>&
 
   std::vector<Tensor> results;
   std::vector<Tensor> seeds;
-  const Gradients first = Pass("grad", {forward(arguments)}, arguments).run({seed}, true, true);
+  const Gradients first =
+      Pass("grad", {forward(arguments)}, arguments).run({seed}, {.create_graph = true, .retain_graph = true});
   for (std::size_t i = 0; i < first.size(); ++i) {
     if (!first[i].defined() || !cotangents[i].defined()) continue;
     results.push_back(first[i]);
     seeds.push_back(cotangents[i]);
   }
   arguments.push_back(seed);
-  return Pass("grad", results, arguments).run(seeds, create_graph, create_graph);
+  return Pass("grad", results, arguments).run(seeds, {.create_graph = create_graph, .retain_graph = create_graph});
 }
 
 }  // namespace halfstep::detail

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <string_view>
 
 #include "halfstep/core/device.h"
 #include "halfstep/core/philox.h"
@@ -19,6 +20,11 @@ struct LateValues {
 /// Their address on the device while this thread captures, and otherwise null.
 const LateValues*& late_values();
 
+/// A program's own kernel is recorded only if it is launched on the capture's stream. So a capture in which the
+/// program asks for a tensor's address, and never for that stream, is unfit.
+void note_address_taken(Device device);
+void note_stream_taken(Device device);
+
 struct PoolBlocks;
 
 /// A graph also freezes addresses, so the memory that it uses must serve nothing else for as long as it lives. Graphs
@@ -30,10 +36,11 @@ class GraphPool {
   GraphPool& operator=(const GraphPool&) = delete;
   ~GraphPool();
 
-  /// While it is open, the device's allocations come from it.
+  /// While it is open, this thread's allocations on the device come from it.
   void open();
-  /// It returns false if one of those is still in use.
+  /// It returns false if a replay would not repeat the work, and `why_unfit` then has the reason.
   bool close();
+  std::string_view why_unfit() const;
 
  private:
   Device device_;

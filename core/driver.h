@@ -14,6 +14,10 @@ class Driver {
   /// Null when the device has no room.
   virtual void* allocate(std::size_t bytes) = 0;
   virtual void free(void* data) noexcept = 0;
+  /// Hands what has been freed on to the system, where `free` does not.
+  virtual void trim() noexcept {}
+  /// Frees the plans that a library has made for each shape of problem.
+  virtual void drop_plans() {}
   /// The most that may be allocated in all.
   virtual std::size_t capacity() const = 0;
 

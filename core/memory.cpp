@@ -1,6 +1,6 @@
 // The caching allocator. A training step asks for the same sizes again and again, so freed blocks wait in a list for
-// their size, and a step in steady state never calls the device. A GPU runs all work on one stream, which makes a
-// block safe to reuse as soon as the host frees it.
+// their size, and a step in steady state never calls the device. A GPU runs the work of all threads on one stream,
+// which makes a block safe to reuse as soon as the host frees it.
 #include "halfstep/core/memory.h"
 
 #include <atomic>
@@ -24,55 +24,70 @@ namespace halfstep {
 using BlockLists = std::unordered_map<std::int64_t, std::vector<void*>>;
 
 struct detail::PoolBlocks {
+  Device device;
   BlockLists idle;
   /// Older blocks that were freed during a capture. The graph may read them, so nothing may write them.
   BlockLists parked;
   std::unordered_set<void*> in_use;
+
+  struct Capture {
+    /// Storages that are made during it have higher serial numbers.
+    std::uint64_t opened_at = 0;
+    std::string_view why_unfit = {};
+    bool took_address = false;
+    bool took_stream = false;
+  } latest;
 };
 
 namespace {
+
+thread_local detail::PoolBlocks* open_pool = nullptr;
+
+detail::PoolBlocks* open_pool_on(Device device) {
+  return open_pool != nullptr && open_pool->device == device ? open_pool : nullptr;
+}
 
 std::string mebibytes(std::int64_t bytes) { return fmt::format("{:.1f} MiB", static_cast<double>(bytes) / 0x1p20); }
 
 class Allocator {
  public:
-  explicit Allocator(Device device) : device_(device), driver_(detail::driver(device)) {}
+  explicit Allocator(Device device) : device_(device) {}
 
   void* allocate(std::int64_t bytes) {
     const std::scoped_lock lock(mutex_);
     const std::int64_t size = block_size(bytes);
-    void* block = pool_ != nullptr ? reuse(pool_->idle, size) : nullptr;
+    detail::PoolBlocks* const pool = open_pool_on(device_);
+    void* block = pool != nullptr ? reuse(pool->idle, size) : nullptr;
     if (block == nullptr) block = reuse(cache_, size);
+    if (block == nullptr && hoards(size)) release_cache();
     if (block == nullptr) block = reserve(size);
-    if (block == nullptr && pool_ == nullptr) {
+    if (block == nullptr && pool == nullptr) {
       release_cache();
       block = reserve(size);
     }
     if (block == nullptr) {
       fail(
-          "out of memory on {}: {} more are needed, with {} in use of {}. Use a smaller batch (--batch, with "
-          "--accumulate), a 16-bit precision, or checkpointing (--recompute).",
+          "out of memory on {}: {} more are needed, with {} in use of {}. Use a smaller batch, whose gradients may be "
+          "accumulated, a 16-bit precision, or recomputation of activations.",
           device_, mebibytes(bytes), mebibytes(stats_.live_bytes), mebibytes(limit()));
     }
-    if (pool_ != nullptr) pool_->in_use.insert(block);
+    if (pool != nullptr) pool->in_use.insert(block);
     stats_.live_bytes += bytes;
     stats_.peak_bytes = std::max(stats_.peak_bytes, stats_.live_bytes);
+    most_live_ = std::max(most_live_, stats_.live_bytes);
     return block;
   }
 
-  void free(void* block, std::int64_t bytes) {
+  void free(void* block, std::int64_t bytes, std::uint64_t serial) {
     const std::scoped_lock lock(mutex_);
     stats_.live_bytes -= bytes;
-    if (pool_ != nullptr) {
-      return (pool_->in_use.erase(block) > 0 ? pool_->idle : pool_->parked)[block_size(bytes)].push_back(block);
+    if (detail::PoolBlocks* const pool = open_pool_on(device_)) {
+      const bool is_own = pool->in_use.erase(block) > 0;
+      if (!is_own && serial > pool->latest.opened_at) pool->latest.why_unfit = "it has another thread make a tensor";
+      return (is_own ? pool->idle : pool->parked)[block_size(bytes)].push_back(block);
     }
     cache_[block_size(bytes)].push_back(block);
     if (!caching_) release_cache();
-  }
-
-  void use_pool(detail::PoolBlocks* pool) {
-    const std::scoped_lock lock(mutex_);
-    pool_ = pool;
   }
 
   void take_back(const BlockLists& lists) {
@@ -91,7 +106,9 @@ class Allocator {
   }
 
   void empty_cache() {
+    driver().drop_plans();
     const std::scoped_lock lock(mutex_);
+    most_live_ = stats_.live_bytes;
     release_cache();
   }
 
@@ -102,6 +119,9 @@ class Allocator {
   }
 
  private:
+  // It is found when needed, since that starts a GPU, which a question about its memory must not.
+  detail::Driver& driver() const { return detail::driver(device_); }
+
   // Eight sizes to an octave: similar requests share blocks, and at most an eighth is wasted.
   std::int64_t block_size(std::int64_t bytes) const {
     if (!caching_) return bytes;
@@ -109,7 +129,14 @@ class Allocator {
     return (bytes + step - 1) / step * step;
   }
 
-  std::int64_t limit() const { return limit_ > 0 ? limit_ : static_cast<std::int64_t>(driver_.capacity()); }
+  std::int64_t limit() const { return limit_ > 0 ? limit_ : static_cast<std::int64_t>(driver().capacity()); }
+
+  // Batches of many shapes leave blocks of every size behind, and the host's memory is not ours alone.
+  bool hoards(std::int64_t size) const {
+    constexpr std::int64_t slack = 128 << 20;
+    return device_.is_cpu() &&
+           stats_.reserved_bytes + size > 2 * std::max(most_live_, stats_.live_bytes + size) + slack;
+  }
 
   static void* reuse(BlockLists& lists, std::int64_t size) {
     std::vector<void*>& blocks = lists[size];
@@ -120,28 +147,28 @@ class Allocator {
   }
 
   void* reserve(std::int64_t size) {
-    void* block = size <= limit() - stats_.reserved_bytes ? driver_.allocate(size) : nullptr;
+    void* block = size <= limit() - stats_.reserved_bytes ? driver().allocate(size) : nullptr;
     if (block != nullptr) stats_.reserved_bytes += size;
     return block;
   }
 
   void release_cache() {
     for (const auto& [size, blocks] : cache_) {
-      for (void* block : blocks) driver_.free(block);
+      for (void* block : blocks) driver().free(block);
       stats_.reserved_bytes -= size * std::ssize(blocks);
     }
     cache_.clear();
+    if (caching_) driver().trim();
   }
 
   Device device_;
-  detail::Driver& driver_;
   // Memory checkers see the bounds of each tensor only when it is an allocation of its own.
   bool caching_ = std::getenv("HALFSTEP_NO_CACHE") == nullptr;
   std::mutex mutex_;
   BlockLists cache_;
-  detail::PoolBlocks* pool_ = nullptr;
   MemoryStats stats_;
   std::int64_t limit_ = 0;
+  std::int64_t most_live_ = 0;  ///< Since `empty_cache`.
 };
 
 // Allocators are never destroyed, so a static tensor can be freed at any point of the program's exit.
@@ -167,24 +194,45 @@ std::uint64_t detail::Storage::next_serial() {
 }
 
 detail::Storage::~Storage() {
-  if (bytes_ > 0) allocator(device_).free(data_, static_cast<std::int64_t>(bytes_));
+  if (bytes_ > 0) allocator(device_).free(data_, static_cast<std::int64_t>(bytes_), serial_);
   if (!release_) return;
+  if (PoolBlocks* const pool = open_pool_on(device_)) pool->latest.why_unfit = "it gives back borrowed memory";
   driver(device_).drain();
   release_();
 }
 
-detail::GraphPool::GraphPool(Device device) : device_(device), blocks_(std::make_unique<PoolBlocks>()) {}
+detail::GraphPool::GraphPool(Device device) : device_(device), blocks_(std::make_unique<PoolBlocks>()) {
+  blocks_->device = device;
+}
 
 detail::GraphPool::~GraphPool() {
   allocator(device_).take_back(blocks_->idle);
   allocator(device_).take_back(blocks_->parked);
 }
 
-void detail::GraphPool::open() { allocator(device_).use_pool(blocks_.get()); }
+void detail::GraphPool::open() {
+  blocks_->latest = {.opened_at = Storage::next_serial()};
+  open_pool = blocks_.get();
+}
 
 bool detail::GraphPool::close() {
-  allocator(device_).use_pool(nullptr);
-  return std::exchange(blocks_->in_use, {}).empty();
+  open_pool = nullptr;
+  PoolBlocks::Capture& capture = blocks_->latest;
+  if (!std::exchange(blocks_->in_use, {}).empty()) capture.why_unfit = "it keeps a tensor for later";
+  if (capture.took_address && !capture.took_stream) {
+    capture.why_unfit = "it calls data_ptr and not cuda_stream, which a kernel must ask for at each launch";
+  }
+  return capture.why_unfit.empty();
+}
+
+std::string_view detail::GraphPool::why_unfit() const { return blocks_->latest.why_unfit; }
+
+void detail::note_address_taken(Device device) {
+  if (PoolBlocks* const pool = open_pool_on(device)) pool->latest.took_address = true;
+}
+
+void detail::note_stream_taken(Device device) {
+  if (PoolBlocks* const pool = open_pool_on(device)) pool->latest.took_stream = true;
 }
 
 MemoryStats memory_stats(Device device) { return allocator(device).stats(); }

@@ -15,7 +15,7 @@ struct MemoryStats {
 MemoryStats memory_stats(Device device = {});
 void reset_peak_memory(Device device = {});
 
-/// Gives cached blocks back to the device.
+/// Gives cached blocks back to the device. On the CPU it also frees oneDNN's plans, which `MemoryStats` does not count.
 void empty_cache(Device device = {});
 
 /// Caps `reserved_bytes`; an allocation past the cap throws. Zero restores the device's own capacity.

@@ -1,4 +1,5 @@
-// Each thread has its own generator, which starts at seed 0 and serves every device.
+// Each thread has its own generator, which serves every device. The main thread's starts at seed 0. Another thread's
+// seed follows from the latest `manual_seed`, and from how many threads have begun to draw since.
 #pragma once
 
 #include <cstdint>

@@ -1,13 +1,17 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <utility>
 
 #include "halfstep/core/device.h"
 
 namespace halfstep::detail {
+
+struct Node;
 
 /// A block of memory that tensors view. Its version counts writes, so that whoever kept a view or made a copy
 /// can tell that it is out of date.
@@ -16,7 +20,7 @@ class Storage {
   /// Takes uninitialised memory from the device's caching allocator.
   Storage(Device device, std::size_t bytes);
   /// Borrows memory that the caller keeps alive.
-  Storage(Device device, void* borrowed) : device_(device), data_(borrowed), exposed_(true) {}
+  Storage(Device device, void* borrowed) : device_(device), data_(borrowed), borrowed_(true) {}
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
   ~Storage();
@@ -25,16 +29,30 @@ class Storage {
   void* data() const { return data_; }
   std::size_t bytes() const { return bytes_; }
   /// Whether others have its address, and may write to it with no change of version.
-  bool is_exposed() const { return exposed_; }
-  void expose() { exposed_ = true; }
+  bool is_exposed() const { return borrowed_ || lent_; }
+  void set_lent(bool lent) { lent_ = lent; }
   /// For borrowed memory: tells its owner, once the device has done with it.
   void on_release(std::function<void()> release) { release_ = std::move(release); }
   std::uint64_t version() const { return version_; }
-  void mark_written() { ++version_; }
+  void mark_written() {
+    ++version_;
+    saved_.store(false, std::memory_order_relaxed);
+    backup.reset();
+  }
+  /// Whether the tape may rely on the present values. Threads that share a frozen weight all set it.
+  bool is_saved() const { return saved_.load(std::memory_order_relaxed); }
+  void mark_saved() { saved_.store(true, std::memory_order_relaxed); }
 
   /// No other storage has it, and later ones have higher ones.
   std::uint64_t serial() const { return serial_; }
   static std::uint64_t next_serial();
+
+  /// The recorded op whose result this is.
+  std::weak_ptr<Node> producer;
+  /// What it was copied from, by an op that gives a view at other times.
+  std::weak_ptr<Storage> original;
+  /// The values that the tape had saved when the address was lent.
+  std::shared_ptr<Storage> backup;
 
  private:
   Device device_;
@@ -42,7 +60,9 @@ class Storage {
   std::size_t bytes_ = 0;
   std::uint64_t version_ = 0;
   std::uint64_t serial_ = next_serial();
-  bool exposed_ = false;
+  bool borrowed_ = false;
+  bool lent_ = false;
+  std::atomic<bool> saved_ = false;
   std::function<void()> release_;
 };
 

@@ -66,6 +66,12 @@ void* Tensor::data() const {
              : static_cast<std::byte*>(self.storage->data()) + self.offset * size_of(self.dtype);
 }
 
+Tensor Tensor::owners_handle() const {
+  Tensor handle = detail::mark_as_state(*this);
+  handle.is_owners_ = true;
+  return handle;
+}
+
 bool Tensor::is_sole_owner() const {
   return impl_.use_count() == 1 && impl_->storage.use_count() == 1 && !impl_->storage->is_exposed();
 }
@@ -137,7 +143,10 @@ Tensor detail::empty(const Shape& shape, DType dtype, Device device, const std::
                  .strides = strides ? *strides : contiguous_strides(shape)});
 }
 
-Tensor detail::alias(const Tensor& tensor) { return alias(tensor, tensor.shape(), tensor.strides()); }
+Tensor detail::alias(const Tensor& tensor) {
+  const TensorImpl& own = tensor.impl();
+  return Tensor({own.storage, own.dtype, own.shape, own.strides, own.offset});
+}
 
 Tensor detail::alias(const Tensor& tensor, const Shape& shape, const Shape& strides, std::int64_t extra_offset) {
   check_sizes(shape);
@@ -145,7 +154,13 @@ Tensor detail::alias(const Tensor& tensor, const Shape& shape, const Shape& stri
                  .dtype = tensor.dtype(),
                  .shape = shape,
                  .strides = strides,
-                 .offset = tensor.impl().offset + extra_offset});
+                 .offset = tensor.impl().offset + extra_offset,
+                 .role = tensor.impl().role == Role::value ? Role::value : Role::view_of_state});
+}
+
+const Tensor& detail::mark_as_state(const Tensor& tensor) {
+  tensor.impl().role = Role::state;
+  return tensor;
 }
 
 std::size_t detail::wrap_dim(const char* op, std::int64_t dim, const Shape& shape) {

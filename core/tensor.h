@@ -21,13 +21,14 @@ namespace halfstep {
 
 namespace detail {
 
-struct Node;
-
 /// A tensor's place on the tape: which output of which node it is. Only autograd knows what a node holds.
 struct Edge {
   std::shared_ptr<Node> node = {};
   std::size_t output = 0;
 };
+
+/// State outlives a step and is updated in place: a parameter, a buffer, a gradient or an optimizer's tensor.
+enum class Role : std::uint8_t { value, state, view_of_state };
 
 /// Element (i, j, ...) lies at `offset + i * strides[0] + j * strides[1] + ...` in the storage.
 struct TensorImpl {
@@ -39,6 +40,9 @@ struct TensorImpl {
   Edge edge = {};
   /// It has been a leaf of the tape, though it may be frozen now.
   bool is_parameter = false;
+  Role role = Role::value;
+  /// Its owner's handle was pointed at another tensor, which was surely meant as a write.
+  bool was_rebound = false;
 };
 
 }  // namespace detail
@@ -48,6 +52,16 @@ class Tensor {
  public:
   Tensor() = default;
   explicit Tensor(detail::TensorImpl impl) : impl_(std::make_shared<detail::TensorImpl>(std::move(impl))) {}
+  Tensor(const Tensor& other) : impl_(other.impl_) {}
+  Tensor(Tensor&&) noexcept = default;
+
+  /// Points this handle at another tensor. It writes no data, so `select(x, 0, 0) = v` does not compile: call `assign`.
+  Tensor& operator=(Tensor other) & noexcept {
+    if (is_owners_ && impl_ && !other.is_owners_ && !is(other)) impl_->was_rebound = true;
+    is_owners_ = other.is_owners_ || (is_owners_ && is(other));
+    impl_ = std::move(other.impl_);
+    return *this;
+  }
 
   bool defined() const { return impl_ != nullptr; }
   const Shape& shape() const { return impl().shape; }
@@ -95,11 +109,14 @@ class Tensor {
   void copy_to_host(void* host, DType dtype) const;
   /// Whether no other handle or view can see the data, so that it may be overwritten.
   bool is_sole_owner() const;
+  /// The handle that a module or an optimizer keeps to its state. Moves pass that on, and copies do not.
+  Tensor owners_handle() const;
 
  private:
   [[noreturn]] static void fail_undefined();
 
   std::shared_ptr<detail::TensorImpl> impl_;
+  bool is_owners_ = false;
 };
 
 using StateDict = std::map<std::string, Tensor>;
@@ -117,7 +134,8 @@ Tensor tensor(std::initializer_list<double> values, const Shape& shape, const Te
 Tensor tensor(std::span<const float> values, const Shape& shape, const TensorOptions& options = {});
 Tensor tensor(std::span<const std::int64_t> values, const Shape& shape, const TensorOptions& options = {});
 
-/// Views row-major memory that the caller owns and keeps alive. halfstep cannot see the caller's writes to it.
+/// Views row-major memory that the caller owns and keeps alive. The caller may write to it between ops, since the tape
+/// saves copies of it.
 Tensor from_blob(void* data, const Shape& shape, const TensorOptions& options = {});
 
 template <class T>
@@ -134,9 +152,13 @@ namespace detail {
 /// An uninitialised tensor. `strides` must be dense; they are row-major when not given.
 Tensor empty(const Shape& shape, DType dtype, Device device, const std::optional<Shape>& strides = {});
 
-/// Another view of the same storage, off the tape.
+/// The same data, off the tape and with no role.
 Tensor alias(const Tensor& tensor);
+/// Another view of the same storage, off the tape.
 Tensor alias(const Tensor& tensor, const Shape& shape, const Shape& strides, std::int64_t extra_offset = 0);
+
+/// For the owner of a parameter, a buffer or other state. It returns the tensor.
+const Tensor& mark_as_state(const Tensor& tensor);
 
 /// `dim` as an index into `shape`, where a negative one counts from the end.
 std::size_t wrap_dim(const char* op, std::int64_t dim, const Shape& shape);

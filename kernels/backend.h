@@ -34,7 +34,7 @@ using Job = std::variant<RandomFill, Sequence, Gather, ScatterAdd, Dropout, TopK
 using RowKernel = std::variant<RmsNorm, CrossEntropy>;
 
 /// A few scalar decisions, made on one thread of the device.
-using Decision = std::variant<BeginPass, EndPass, EndStep, JudgeStep, CountStep>;
+using Decision = std::variant<BeginPass, LiftPass, ChooseOpScale, EndPass, EndStep, JudgeStep, CountStep>;
 
 /// Gives the doubles that `Backend::read_later` was asked for, waiting only for the work that came before that call.
 using Reading = std::function<std::vector<double>()>;

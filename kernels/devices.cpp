@@ -72,10 +72,14 @@ kernels::Collectives* kernels::connect(Network& network, Device gpu) {
   return gpus().plugin->connect(backend(gpu), network);
 }
 
+std::vector<std::string> kernels::slow_plans(Device device) {
+  return device.is_cpu() ? std::vector<std::string>() : gpus().plugin->slow_plans(backend(device));
+}
+
 detail::Driver& detail::driver(Device device) { return kernels::backend(device); }
 
 Device Device::cuda(int index) {
-  require(gpus().count > 0, "cuda:{} cannot be used: {}. The CPU can (--device cpu).", index, gpus().why_none);
+  require(gpus().count > 0, "cuda:{} cannot be used: {}. Use the CPU.", index, gpus().why_none);
   require(index >= 0 && index < gpus().count, "cuda:{} does not exist. This machine's GPUs are cuda:0 to cuda:{}.",
           index, gpus().count - 1);
   return Device(index);

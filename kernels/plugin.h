@@ -23,9 +23,13 @@ struct Plugin {
   Backend* (*create)(int index, Host host);
   std::string (*identify)(int index);
   Collectives* (*connect)(Backend& backend, Network& network);
+  std::vector<std::string> (*slow_plans)(Backend& backend);
 };
 
 /// The name of the module's one exported symbol, a `Plugin`.
 inline constexpr const char* plugin_symbol = "halfstep_cuda_plugin";
+
+/// A line for each 16-bit convolution that has run on a GPU without its tensor cores.
+std::vector<std::string> slow_plans(Device device);
 
 }  // namespace halfstep::kernels

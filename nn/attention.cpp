@@ -24,6 +24,7 @@ MultiheadAttention::MultiheadAttention(std::int64_t width, std::int64_t heads, c
 
 Tensor MultiheadAttention::forward(const Tensor& query, const Tensor& key, const Tensor& value,
                                    const Tensor& mask) const {
+  const Scope scope(*this);
   const std::int64_t width = in_proj_weight.size(1);
   // (B, T, width) to (B, heads, T, width / heads), through one third of the projection.
   const auto project = [&](const Tensor& x, std::int64_t third) {

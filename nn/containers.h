@@ -52,6 +52,7 @@ class Sequential : public Layer<Sequential> {
   void append(std::function<Tensor(const Tensor&)> function) { steps_.push_back(std::move(function)); }
 
   Tensor forward(Tensor x) const {
+    const Scope scope(*this);
     for (const auto& step : steps_) x = step(x);
     return x;
   }

@@ -45,7 +45,10 @@ Linear::Linear(std::int64_t inputs, std::int64_t outputs, const LinearOptions& o
 Linear::Linear(const Tensor& weight, const Tensor& bias)
     : weight(add_parameter("weight", weight)), bias(bias.defined() ? add_parameter("bias", bias) : Tensor()) {}
 
-Tensor Linear::forward(const Tensor& x) const { return linear(x, weight, bias); }
+Tensor Linear::forward(const Tensor& x) const {
+  const Scope scope(*this);
+  return linear(x, weight, bias);
+}
 
 Conv2d::Conv2d(std::int64_t inputs, std::int64_t outputs, Size2d kernel, const Conv2dOptions& options)
     : weight(add_parameter("weight", initial_filter("Conv2d", inputs, outputs, kernel, options.groups))),
@@ -53,6 +56,7 @@ Conv2d::Conv2d(std::int64_t inputs, std::int64_t outputs, Size2d kernel, const C
       options_(options) {}
 
 Tensor Conv2d::forward(const Tensor& x) const {
+  const Scope scope(*this);
   return conv2d(x, weight, {bias, options_.stride, options_.padding, options_.dilation, options_.groups});
 }
 
@@ -63,6 +67,7 @@ Conv1d::Conv1d(std::int64_t inputs, std::int64_t outputs, std::int64_t kernel, c
       options_(options) {}
 
 Tensor Conv1d::forward(const Tensor& x) const {
+  const Scope scope(*this);
   return conv1d(x, weight, {bias, options_.stride, options_.padding, options_.dilation, options_.groups});
 }
 
@@ -74,6 +79,7 @@ ConvTranspose2d::ConvTranspose2d(std::int64_t inputs, std::int64_t outputs, Size
       options_(options) {}
 
 Tensor ConvTranspose2d::forward(const Tensor& x) const {
+  const Scope scope(*this);
   return conv_transpose2d(
       x, weight,
       {bias, options_.stride, options_.padding, options_.output_padding, options_.dilation, options_.groups});
@@ -92,11 +98,12 @@ BatchNorm<Dimensions>::BatchNorm(std::int64_t channels, const BatchNormOptions& 
 
 template <int Dimensions>
 Tensor BatchNorm<Dimensions>::forward(const Tensor& x, const BatchNormTail& tail) const {
+  const typename BatchNorm::Scope scope(*this);
   require(Dimensions == 2 ? x.dim() == 4 : x.dim() == 2 || x.dim() == 3, "BatchNorm{}d: needs an input {}, got {}",
           Dimensions, Dimensions == 2 ? "(N, C, H, W)" : "(N, C) or (N, C, L)", x.shape());
   return detail::fused_batch_norm(x,
                                   {weight, bias, running_mean, running_var, num_batches_tracked,
-                                   this->is_training() && !this->is_frozen(), options_.momentum, options_.eps},
+                                   !this->is_frozen() && this->is_training(), options_.momentum, options_.eps},
                                   tail);
 }
 
@@ -108,7 +115,10 @@ LayerNorm::LayerNorm(std::int64_t width, const LayerNormOptions& options)
       bias(options.bias ? add_parameter("bias", zeros({width})) : Tensor()),
       eps_(options.eps) {}
 
-Tensor LayerNorm::forward(const Tensor& x) const { return layer_norm(x, weight.shape(), {weight, bias, eps_}); }
+Tensor LayerNorm::forward(const Tensor& x) const {
+  const Scope scope(*this);
+  return layer_norm(x, weight.shape(), {weight, bias, eps_});
+}
 
 GroupNorm::GroupNorm(std::int64_t groups, std::int64_t channels, const LayerNormOptions& options)
     : weight(add_parameter("weight", ones({channels}))),
@@ -118,24 +128,34 @@ GroupNorm::GroupNorm(std::int64_t groups, std::int64_t channels, const LayerNorm
   require(groups > 0 && channels % groups == 0, "GroupNorm: {} groups do not divide {} channels", groups, channels);
 }
 
-Tensor GroupNorm::forward(const Tensor& x) const { return group_norm(x, groups_, {weight, bias, eps_}); }
+Tensor GroupNorm::forward(const Tensor& x) const {
+  const Scope scope(*this);
+  return group_norm(x, groups_, {weight, bias, eps_});
+}
 
 RMSNorm::RMSNorm(std::int64_t width, const RmsNormOptions& options)
     : weight(add_parameter("weight", ones({width}))), options_(options) {}
 
 Tensor RMSNorm::forward(const Tensor& x) const {
+  const Scope scope(*this);
   return rms_norm(x, weight.shape(), {weight, options_.eps, options_.feeds_matmul});
 }
 
 Embedding::Embedding(std::int64_t count, std::int64_t width) : Embedding(randn({count, width})) {}
 Embedding::Embedding(const Tensor& weight) : weight(add_parameter("weight", weight)) {}
 
-Tensor Embedding::forward(const Tensor& ids) const { return embedding(ids, weight); }
+Tensor Embedding::forward(const Tensor& ids) const {
+  const Scope scope(*this);
+  return embedding(ids, weight);
+}
 
 Dropout::Dropout(double p) : p_(p) {
   require(p >= 0 && p <= 1, "Dropout: the probability must be from 0 to 1, got {}", p);
 }
 
-Tensor Dropout::forward(const Tensor& x) const { return dropout(x, p_, is_training()); }
+Tensor Dropout::forward(const Tensor& x) const {
+  const Scope scope(*this);
+  return dropout(x, p_, is_training());
+}
 
 }  // namespace halfstep::nn

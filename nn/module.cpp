@@ -4,19 +4,13 @@
 #include <optional>
 #include <unordered_set>
 
+#include "halfstep/amp/module_tree.h"
+#include "halfstep/amp/table_hook.h"
+#include "halfstep/autograd/tape.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/glob.h"
-#include "halfstep/nn/module_tree.h"
 
 namespace halfstep {
-
-nn::NamedTensors detail::collect(const ModuleTree& tree, nn::NamedTensors ModuleTree::* kind) {
-  nn::NamedTensors all;
-  for_each_module(tree, [&](const std::string& path, const ModuleTree& module) {
-    for (const auto& [name, tensor] : module.*kind) all.emplace_back(join_names(path, name), tensor);
-  });
-  return all;
-}
 
 namespace nn {
 namespace {
@@ -49,42 +43,86 @@ std::optional<std::string> path_within(const ModuleTree& tree, const ModuleTree*
   return std::nullopt;
 }
 
-/// The callee's path, by the nearest running module that holds it.
-std::string path_from(const ModuleScope& caller, const ModuleTree& callee) {
-  for (const ModuleScope* scope = &caller; scope != nullptr; scope = scope->caller.get()) {
-    if (const auto path = path_within(*scope->module, &callee)) return join_names(scope->path, *path);
+using ScopePointer = std::shared_ptr<const ModuleScope>;
+using TreePointer = std::shared_ptr<const ModuleTree>;
+
+std::string name_of_caller(const ModuleScope& caller) {
+  return caller.path.empty() ? "the model" : "'" + caller.path + "'";
+}
+
+bool is_running(const ModuleScope* scope, const TreePointer& module) {
+  return scope != nullptr && (scope->module == module || is_running(scope->caller.get(), module));
+}
+
+/// The callee's path is by the nearest running module that holds it.
+ScopePointer enter_from(const ScopePointer& caller, const TreePointer& callee) {
+  for (const ModuleScope* scope = caller.get(); scope != nullptr; scope = scope->caller.get()) {
+    if (const auto path = path_within(*scope->module, callee.get())) {
+      return std::make_shared<ModuleScope>(
+          ModuleScope{callee, join_names(scope->path, *path), caller, caller->entered_at});
+    }
   }
-  for (const auto& [name, parameter] : collect(callee, &ModuleTree::parameters)) {
+  for (const auto& [name, parameter] : collect(*callee, &ModuleTree::parameters)) {
     require(
         !parameter.requires_grad(),
         "Module: {} calls a layer that it never added, so that layer's '{}', of shape {}, would be neither trained nor "
         "saved. Call add(\"name\", layer) in the constructor, or freeze() the layer.",
-        caller.path.empty() ? "the model" : "'" + caller.path + "'", name, parameter.shape());
+        name_of_caller(*caller), name, parameter.shape());
   }
-  return caller.path;
+  return std::make_shared<ModuleScope>(
+      ModuleScope{callee, caller->path, caller, caller->entered_at, /*is_stray=*/true});
+}
+
+/// A model may be entered by any method, so paths do not start at the first module that is called. They start at the
+/// model that the policy was made for or, failing that, at the outermost module that holds the callee.
+ScopePointer enter(const ScopePointer& caller, const TreePointer& callee) {
+  const TableHook* hook = TableHook::from(context().cast_hook.get());
+  const TreePointer model = hook != nullptr ? hook->policy.model() : nullptr;
+  if (model && !is_running(caller.get(), model) && path_within(*model, callee.get())) {
+    return enter_from(std::make_shared<ModuleScope>(ModuleScope{model, "", caller}), callee);
+  }
+  if (caller) return enter_from(caller, callee);
+  TreePointer root = callee;
+  while (const TreePointer parent = root->parent.lock()) root = parent;
+  if (hook != nullptr) hook->latest_root = root;
+  const std::size_t entered_at = path_within(*root, callee.get())->size();
+  return enter_from(std::make_shared<ModuleScope>(ModuleScope{root, "", nullptr, entered_at}), callee);
+}
+
+/// The model's eval() does not reach a layer that it never added.
+void require_mode_follows_model(const ModuleTree& module) {
+  for (const ModuleScope* scope = context().scope.get(); scope != nullptr; scope = scope->caller.get()) {
+    if (!scope->is_stray || !path_within(*scope->module, &module)) continue;
+    require(scope->caller->module->training,
+            "Module: {} calls a layer that it never added, such as a Dropout, so eval() has left that layer in "
+            "training mode. Call add(\"name\", layer) in the constructor.",
+            name_of_caller(*scope->caller));
+  }
 }
 
 }  // namespace
 
 Module::Module() : tree_(std::make_shared<ModuleTree>()) {}
+Module::Module(AsLayer /*tag*/) : Module() { tree_->is_layer = true; }
 
 void Module::add(const std::string& name, Module& module) {
   check_name(*tree_, name);
   require(!path_within(*module.tree_, tree_.get()), "Module: adding '{}' would put a module inside itself", name);
   tree_->children.emplace_back(name, module.tree_);
+  module.tree_->parent = tree_;
 }
 
 Tensor Module::add_parameter(const std::string& name, const Tensor& parameter) {
   check_name(*tree_, name);
   require(parameter.defined(), "Module: parameter '{}' is an undefined tensor. Give it a value before adding it.",
           name);
-  return tree_->parameters.emplace_back(name, parameter.set_requires_grad()).second;
+  return tree_->parameters.emplace_back(name, parameter.set_requires_grad()).second.owners_handle();
 }
 
 Tensor Module::add_buffer(const std::string& name, const Tensor& buffer) {
   check_name(*tree_, name);
   require(buffer.defined(), "Module: buffer '{}' is an undefined tensor. Give it a value before adding it.", name);
-  return tree_->buffers.emplace_back(name, buffer).second;
+  return tree_->buffers.emplace_back(name, buffer).second.owners_handle();
 }
 
 NamedTensors Module::named_parameters() const { return each_once(collect(*tree_, &ModuleTree::parameters)); }
@@ -105,10 +143,19 @@ std::vector<std::string> Module::module_names() const {
 }
 
 void Module::train(bool on) {
-  for_each_module(*tree_, [on](const std::string& /*path*/, ModuleTree& module) { module.training = on; });
+  for_each_module(*tree_, [on](const std::string& /*path*/, ModuleTree& module) {
+    if (std::exchange(module.training, on) != on) modes_digest += (on ? -1 : 1) * std::hash<ModuleTree*>()(&module);
+  });
 }
 
-bool Module::is_training() const { return tree_->training; }
+bool Module::is_training() const {
+  if (Keeper* keeper = context().keeper) {
+    keeper->pin([tree = tree_, other = tree_->training]() mutable { std::swap(tree->training, other); });
+  }
+  if (tree_->training) require_mode_follows_model(*tree_);
+  return tree_->training;
+}
+
 bool Module::is_frozen() const { return tree_->frozen && std::ranges::none_of(parameters(), &Tensor::requires_grad); }
 void Module::stay_wide() { tree_->stays_wide = true; }
 
@@ -130,8 +177,17 @@ void Module::freeze(const std::string& glob) {
 }
 
 Module::Scope::Scope(const Module& module) : caller_(context().scope) {
-  context().scope = std::make_shared<ModuleScope>(
-      ModuleScope{module.tree_, caller_ ? path_from(*caller_, *module.tree_) : "", caller_});
+  if (caller_ && caller_->module == module.tree_) return;
+  for (const NamedTensors* named : {&module.tree_->parameters, &module.tree_->buffers}) {
+    for (const auto& [name, tensor] : *named) {
+      require(!tensor.impl().was_rebound,
+              "Module: the handle of '{0}' was given another tensor, which would be neither trained, moved nor saved. "
+              "In place of {0} = value, write hs::assign({0}, value).",
+              name);
+    }
+  }
+  context().scope = enter(caller_, module.tree_);
+  module.tree_->was_entered.store(true, std::memory_order_relaxed);
 }
 
 Module::Scope::~Scope() { context().scope = std::move(caller_); }

@@ -17,6 +17,14 @@ struct LoadOptions {
   bool strict = true;
 };
 
+/// The names that a load passed over.
+struct LoadResult {
+  /// The model has them, and the state does not.
+  std::vector<std::string> missing;
+  /// The state has them, and the model does not.
+  std::vector<std::string> unexpected;
+};
+
 /// A tree of named parameters, buffers and modules. Derive from `Layer`, which makes it callable.
 class Module {
  public:
@@ -38,8 +46,9 @@ class Module {
 
   /// A snapshot of the parameters and buffers.
   StateDict state_dict() const;
-  /// Converts to each tensor's dtype and device. If it throws, it lists every fault and has changed nothing.
-  void load_state_dict(const StateDict& state, const LoadOptions& options = {});
+  /// Converts to each tensor's dtype and device. A tied tensor needs only one of its names. If it throws, it lists
+  /// every fault and has changed nothing.
+  LoadResult load_state_dict(const StateDict& state, const LoadOptions& options = {});
 
   void train(bool on = true);
   void eval() { train(false); }
@@ -53,6 +62,9 @@ class Module {
   /// Stops training the parameters that a shell-style glob matches, by their own name or a module's. A batch norm with
   /// all its parameters frozen also stops updating its statistics, and uses them.
   void freeze(const std::string& glob = "*");
+
+  /// For the library's own use.
+  const std::shared_ptr<detail::ModuleTree>& tree() const { return tree_; }
 
  protected:
   void add(const std::string& name, Module& module);
@@ -77,6 +89,11 @@ class Module {
   };
 
  private:
+  template <class Derived>
+  friend class Layer;
+  struct AsLayer {};
+  explicit Module(AsLayer tag);
+
   std::shared_ptr<detail::ModuleTree> tree_;
 };
 
@@ -84,6 +101,8 @@ class Module {
 template <class Derived>
 class Layer : public Module {
  public:
+  Layer() : Module(AsLayer()) {}
+
   template <class... Args>
   auto operator()(Args&&... args) {
     const Scope scope(*this);
@@ -97,8 +116,9 @@ class Layer : public Module {
   }
 };
 
-/// teacher = decay teacher + (1 - decay) student, for parameters and floating buffers; counters are copied. If a result
-/// is not finite it writes nothing and returns false.
+/// teacher = decay teacher + (1 - decay) student, for parameters and floating buffers; counters are copied. A 16-bit
+/// teacher keeps the average in FP32 too, so that small changes add up. If a result is not finite it writes nothing and
+/// returns false.
 bool ema_update(Module& teacher, const Module& student, double decay);
 
 }  // namespace halfstep::nn

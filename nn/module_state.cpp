@@ -1,13 +1,17 @@
 // Saving, loading, moving and averaging a module's tensors. Each prepares every new value before it writes the first.
 #include <optional>
+#include <unordered_map>
 #include <unordered_set>
 
+#include "halfstep/amp/master_weights.h"
+#include "halfstep/amp/module_tree.h"
 #include "halfstep/autograd/ops/copies.h"
 #include "halfstep/autograd/ops/elementwise.h"
+#include "halfstep/autograd/ops/reductions.h"
 #include "halfstep/autograd/raw.h"
 #include "halfstep/autograd/tape.h"
 #include "halfstep/core/check.h"
-#include "halfstep/nn/module_tree.h"
+#include "halfstep/nn/module.h"
 
 namespace halfstep::nn {
 namespace {
@@ -20,6 +24,10 @@ StateDict live_state(const ModuleTree& tree) {
     for (const auto& entry : collect(tree, kind)) state.insert(entry);
   }
   return state;
+}
+
+bool differ(const Tensor& a, const Tensor& b) {
+  return a.shape() == b.shape() && sum(logical_and(a != to(b, a.device()), logical_not(isnan(a)))).item() > 0;
 }
 
 void convert(ModuleTree& tree, std::optional<Device> device, std::optional<DType> dtype) {
@@ -55,33 +63,45 @@ void Module::to(DType dtype) { convert(*tree_, std::nullopt, dtype); }
 void Module::to(Device device, DType dtype) { convert(*tree_, device, dtype); }
 
 StateDict Module::state_dict() const {
-  StateDict state = live_state(*tree_);
-  for (auto& [name, tensor] : state) tensor = copy_of(tensor, tensor.dtype());
+  StateDict state;
+  for (const auto& [name, tensor] : live_state(*tree_)) state[name] = copy_of(tensor, tensor.dtype());
   return state;
 }
 
-void Module::load_state_dict(const StateDict& state, const LoadOptions& options) {
+LoadResult Module::load_state_dict(const StateDict& state, const LoadOptions& options) {
   const ContextGuard plain({.recording = false});
   const StateDict own = live_state(*tree_);
+  LoadResult result;
   std::string faults;
+  std::unordered_map<const TensorImpl*, std::string> given_as;
   std::vector<Tensor> tensors;
   std::vector<Tensor> values;
-  for (const auto& [name, tensor] : own) {
-    const auto found = state.find(name);
-    if (found == state.end() || !found->second.defined()) {
-      if (options.strict) faults += fmt::format("\n  {} is missing", name);
-    } else if (found->second.shape() != tensor.shape()) {
-      faults += fmt::format("\n  {} has shape {}, where the model has {}", name, found->second.shape(), tensor.shape());
-    } else {
+  for (const auto& [name, value] : state) {
+    const auto found = own.find(name);
+    if (found == own.end()) result.unexpected.push_back(name);
+    if (found == own.end() || !value.defined()) continue;
+    const Tensor& tensor = found->second;
+    const auto [first, is_first] = given_as.emplace(&tensor.impl(), name);
+    if (value.shape() != tensor.shape()) {
+      faults += fmt::format("\n  {} has shape {}, where the model has {}", name, value.shape(), tensor.shape());
+    } else if (is_first) {
       tensors.push_back(detach(tensor));
-      values.push_back(halfstep::to(found->second, tensor.device()));
+      values.push_back(halfstep::to(value, tensor.device()));
+    } else if (differ(value, state.at(first->second))) {
+      faults +=
+          fmt::format("\n  {} and {} differ, but the model ties them. Erase one from the state", first->second, name);
     }
   }
-  for (const auto& [name, tensor] : state) {
-    if (options.strict && !own.contains(name)) faults += fmt::format("\n  {} is not in the model", name);
+  for (const auto& [name, tensor] : own) {
+    if (!given_as.contains(&tensor.impl())) result.missing.push_back(name);
+  }
+  if (options.strict) {
+    for (const std::string& name : result.missing) faults += fmt::format("\n  {} is missing", name);
+    for (const std::string& name : result.unexpected) faults += fmt::format("\n  {} is not in the model", name);
   }
   require(faults.empty(), "load_state_dict: the state does not fit the model, which is unchanged:{}", faults);
   assign(tensors, values);
+  return result;
 }
 
 bool ema_update(Module& teacher, const Module& student, double decay) {
@@ -100,9 +120,13 @@ bool ema_update(Module& teacher, const Module& student, double decay) {
               "ema_update: the models must be alike, got {} of shape {} and {} of shape {}", name, old.shape(),
               news[i].first, news[i].second.shape());
       const Tensor fresh = to(news[i].second, old.device());
+      const Tensor before = is_16_bit(old.dtype()) ? master_of(old, teacher.tree()->masters[name]) : old;
       tensors.push_back(old);
-      values.push_back(is_floating(old.dtype()) ? old + (1 - decay) * (cast(fresh, widened(old.dtype())) - old)
+      values.push_back(is_floating(old.dtype()) ? before + (1 - decay) * (cast(fresh, before.dtype()) - before)
                                                 : fresh);
+      if (!is_16_bit(old.dtype())) continue;
+      tensors.push_back(before);
+      values.push_back(values.back());
     }
   }
   return all_finite(values) && assign(tensors, values);

@@ -1,7 +1,8 @@
 #include <algorithm>
 
+#include "halfstep/amp/module_tree.h"
 #include "halfstep/core/check.h"
-#include "halfstep/nn/module_tree.h"
+#include "halfstep/nn/module.h"
 
 namespace halfstep::nn {
 

@@ -36,6 +36,8 @@ void merge_scaler(const amp::GradScaler& scaler, const std::vector<Json>& notes,
   for (const Json& note : notes) {
     const kernels::ScalerState one = state_in(note);
     all = {.scale = std::min(all.scale, one.scale),
+           .op_scale = std::min(all.op_scale, one.op_scale),
+           .lift_limit = std::min(all.lift_limit, one.lift_limit),
            .clean_steps = std::min(all.clean_steps, one.clean_steps),
            .scaled_passes = std::max(all.scaled_passes, one.scaled_passes),
            .backed_off = std::max(all.backed_off, one.backed_off),

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/core/capture.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/random.h"
@@ -21,8 +22,8 @@ void add_or_keep(Tensor& total, const Tensor& addend) {
 
 }  // namespace
 
-Curvature::Curvature(std::int64_t probes, std::int64_t update_every)
-    : probes_(probes), update_every_(update_every), seed_(rng_state().seed) {
+Curvature::Curvature(std::int64_t probes, std::int64_t update_every, bool needs_tiny_values)
+    : probes_(probes), update_every_(update_every), needs_tiny_values_(needs_tiny_values), seed_(rng_state().seed) {
   scaler_.impl().attach();
 }
 
@@ -38,7 +39,7 @@ Tensor Curvature::signs(const Tensor& gradient, std::size_t slot, std::int64_t d
 }
 
 std::vector<Tensor> Curvature::estimate(const std::vector<Slot>& slots, const std::vector<Tensor>& gradients,
-                                        std::int64_t step, bool scaled, bool retain_graph) const {
+                                        std::int64_t step, const ScaledRun& like) const {
   // A gradient that is off the tape is a constant, and has no curvature.
   std::vector<std::size_t> varying;
   std::vector<Tensor> outputs;
@@ -54,10 +55,11 @@ std::vector<Tensor> Curvature::estimate(const std::vector<Slot>& slots, const st
   const kernels::Probing probing;
   for (std::int64_t probe = 0; probe < probes_ && !varying.empty(); ++probe) {
     const std::int64_t draw = step * probes_ + probe;
-    ScaledRun run{.scaled = scaled, .retain_graph = retain_graph || probe + 1 < probes_};
+    ScaledRun run = like;
+    run.retain_graph = like.retain_graph || probe + 1 < probes_;
     for (const std::size_t i : varying) run.grad_outputs.push_back(signs(gradients[i], i, draw));
     Pass pass("AdaHessian", outputs, parameters);
-    const std::vector<Tensor> products = scaler_.impl().run(pass, std::move(run));
+    const std::vector<Tensor> products = scaler_.impl().run(pass, std::move(run)).gradients;
 
     for (std::size_t k = 0; k < varying.size(); ++k) {
       const Tensor& hz = products[k];
@@ -105,7 +107,7 @@ Tensor Curvature::check(const std::vector<Slot>& slots, Device device) {
             "AdaHessian: the model was moved between backward and step. Call zero_grad(), then backward again.");
     estimates.push_back(slot.curvature);
   }
-  return finite_check(estimates, device);
+  return sum_of_squares(estimates, device);
 }
 
 }  // namespace halfstep::detail

@@ -4,6 +4,8 @@
 #include <cstring>
 #include <unordered_set>
 
+#include "halfstep/amp/master_weights.h"
+#include "halfstep/amp/mender.h"
 #include "halfstep/autograd/context.h"
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/weight_cache.h"
@@ -18,6 +20,7 @@ namespace detail {
 OptimizerCore::OptimizerCore(optim::OptimizerOptions options, const std::optional<amp::GradScaler>& given)
     : options(std::move(options)),
       scaler(given ? *given : amp::GradScaler()),
+      was_given_scaler(given),
       always_scales(given),
       pass_scaler(scaler) {
   scaler.impl().attach();
@@ -30,6 +33,14 @@ void OptimizerCore::note_written(const Slot& slot) {
   offer_cast(slot.parameter, slot.copy);
 }
 
+void OptimizerCore::use_scaler(const amp::GradScaler& other) {
+  other.impl().attach();
+  scaler.impl().detach();
+  scaler = pass_scaler = other;
+  always_scales = true;
+  ++generation;
+}
+
 Tensor Slot::state_tensor(const std::string& name, const Shape& shape, DType dtype) {
   const Shape strides = shape == parameter.shape() ? parameter.strides() : contiguous_strides(shape);
   const auto found = state.find(name);
@@ -39,6 +50,12 @@ Tensor Slot::state_tensor(const std::string& name, const Shape& shape, DType dty
           "step: the optimizer's state '{}' has shape {}, not {}. Was it saved with other options?", name,
           tensor.shape(), shape);
   return tensor = with_strides(cast(to(tensor, parameter.device()), dtype), strides);
+}
+
+void Slot::drop_gradient() {
+  parameter.zero_grad();
+  own_passes = 0;
+  curvature = {};
 }
 
 const kernels::StepState& Verdict::get() {
@@ -63,6 +80,12 @@ std::string likely_cause(const kernels::StepState& step) {
     return "The loss is not finite, which no loss scale can mend. Look for NaN in the data, or lower the learning "
            "rate. step(amp, loss_of) names the cause, and mends it if activations outgrow FP16.";
   }
+  if (std::isfinite(step.grad_norm) && step.grad_norm * step.clip_factor > 1e18) {
+    return fmt::format(
+        "The gradients' norm is {:.3g}, whose square the optimizer's state cannot hold. Set .max_grad_norm, or make "
+        "the loss smaller.",
+        step.grad_norm);
+  }
   if (std::isfinite(step.grad_norm)) {
     return "The gradients are finite, but the Hessian-vector product is not. Look for an op with no finite second "
            "derivative there, such as sqrt or pow near 0, or use BF16.";
@@ -85,7 +108,7 @@ std::vector<Update> collect_updates(OptimizerCore& core, double lr) {
   for (Slot& slot : core.slots) {
     const Tensor gradient = slot.parameter.grad();
     if (!gradient.defined()) continue;
-    updates.push_back({slot.parameter, gradient, lr * slot.lr_factor, slot.weight_decay, &slot});
+    updates.push_back({slot.parameter, alias(gradient), lr * slot.lr_factor, slot.weight_decay, &slot});
     require(gradient.device() == updates[0].gradient.device(),
             "{}: its parameters must be on one device, got {} and {}. Move the model with to().", core.options.name,
             updates[0].gradient.device(), gradient.device());
@@ -96,6 +119,61 @@ std::vector<Update> collect_updates(OptimizerCore& core, double lr) {
       "model, or was backward not called since the last step?",
       core.options.name, core.slots.size());
   return updates;
+}
+
+/// Runs `update` with each 16-bit parameter's handle on its FP32 master, then rounds the masters into the parameters.
+void on_master_weights(const std::vector<Update>& updates, const std::function<void()>& update) {
+  const auto stamp = [](const Tensor& t) { return std::pair(t.impl().storage->serial(), t.impl().storage->version()); };
+  std::vector<Slot*> narrow;
+  for (const Update& entry : updates) {
+    Slot& slot = *entry.slot;
+    if (!is_16_bit(slot.parameter.dtype())) slot.master = {};
+    if (!is_16_bit(slot.parameter.dtype())) continue;
+    const bool is_current = slot.rounded == stamp(slot.parameter) && !slot.parameter.impl().storage->is_exposed();
+    if (!is_current || !slot.master.defined()) master_of(slot.parameter, slot.master);
+    slot.rounded = stamp(slot.master);
+    slot.copy = {};
+    narrow.push_back(&slot);
+  }
+  const auto swap_data = [&] {
+    for (const Slot* slot : narrow) {
+      TensorImpl& a = slot->parameter.impl();
+      TensorImpl& b = slot->master.impl();
+      std::swap(a.storage, b.storage);
+      std::swap(a.dtype, b.dtype);
+      std::swap(a.offset, b.offset);
+    }
+  };
+  swap_data();
+  try {
+    update();
+  } catch (...) {
+    swap_data();
+    throw;
+  }
+  swap_data();
+
+  std::vector<kernels::Conversion> roundings;
+  for (Slot* slot : narrow) {
+    if (slot->rounded == stamp(slot->master)) continue;
+    roundings.push_back({flat_of(slot->parameter), rows_of(slot->master)});
+    slot->parameter.impl().storage->mark_written();
+    slot->rounded = stamp(slot->parameter);
+  }
+  backend_of(updates[0].parameter).convert(roundings, nullptr, nullptr);
+}
+
+/// `m = 0.9 * m + g` points a handle elsewhere, and leaves the state as it was.
+void require_state_written(const OptimizerCore& core) {
+  for (const Slot& slot : core.slots) {
+    for (const auto& [name, state] : slot.state) {
+      const Storage& storage = *state.impl().storage;
+      require(!std::exchange(state.impl().was_rebound, false) || storage.version() > 0 || storage.is_exposed(),
+              "{0}: its update gave the handle of state '{1}' another tensor, and never wrote the state, so each step "
+              "would start afresh. In place of {1} = value, write hs::assign({1}, value).",
+              core.options.name, name);
+    }
+  }
 }
 
 }  // namespace
@@ -109,7 +187,7 @@ double StepResult::hessian_trace() const { return verdict_->get().hessian_trace;
 double StepResult::probe_scale() const { return verdict_->get().probe_scale; }
 
 Tensor Update::state(const std::string& name, const std::optional<Shape>& shape) const {
-  return slot->state_tensor(name, shape.value_or(parameter.shape()), widened(parameter.dtype()));
+  return slot->state_tensor(name, shape.value_or(parameter.shape()), widened(parameter.dtype())).owners_handle();
 }
 
 Optimizer::Optimizer(const std::vector<Tensor>& parameters, const OptimizerOptions& options,
@@ -165,6 +243,8 @@ StepResult Optimizer::step() {
 void Optimizer::issue_update(const Tensor& loss) {
   const ContextGuard plain({.recording = false});
   OptimizerCore& core = *core_;
+  core.require_saved_order(core.saved_norms);
+  core.saved_norms.clear();
   if (core.averager && !core.averager->is_averaged()) core.averager->average(/*were_offered=*/false);
   const double rate = lr();
   const std::vector<Update> updates = collect_updates(core, rate);
@@ -175,18 +255,18 @@ void Optimizer::issue_update(const Tensor& loss) {
   gradients.reserve(updates.size());
   for (const Update& update : updates) gradients.push_back(update.gradient);
   const Tensor squared_norm = sum_of_squares(gradients, device);
-  const Tensor curvature_check = core.curvature ? Curvature::check(core.slots, device) : Tensor();
+  const Tensor curvature_squares = core.curvature ? Curvature::check(core.slots, device) : Tensor();
+  const bool is_double = std::ranges::count(gradients, float64, &Tensor::dtype) == std::ssize(gradients);
   kernels::StepState* state = core.step.on(device);
-  backend.decide(kernels::JudgeStep{state, core.pass_scaler.impl().state_on(device), data_of<double>(squared_norm),
-                                    data_of<double>(curvature_check), core.options.max_grad_norm, rate,
-                                    late_values() != nullptr ? &late_values()->lr : nullptr,
-                                    core.pass_scaler.impl().options().min_scale});
+  backend.decide(kernels::JudgeStep{
+      state, core.pass_scaler.impl().state_on(device), data_of<double>(squared_norm),
+      data_of<double>(curvature_squares), is_double ? 0x1p1020 : 0x1p124, core.options.max_grad_norm, rate,
+      late_values() != nullptr ? &late_values()->lr : nullptr, core.pass_scaler.impl().options().min_scale});
 
-  if (core.is_fused) {
-    update(updates);
-  } else if (core.step.read().applied != 0) {
-    scale_all(gradients, core.step.field(offsetof(kernels::StepState, clip_factor)));
-    update(updates);
+  if (core.is_fused || core.step.read().applied != 0) {
+    if (!core.is_fused) scale_all(gradients, core.step.field(offsetof(kernels::StepState, clip_factor)));
+    on_master_weights(updates, [&] { update(updates); });
+    require_state_written(core);
   }
   zero_grad();
   Scaler& scaler = core.pass_scaler.impl();
@@ -212,11 +292,7 @@ StepResult Optimizer::read_verdict() {
 void Optimizer::zero_grad() {
   if (core_->averager) core_->averager->end_step();
   if (std::ranges::none_of(core_->slots, [](const Slot& slot) { return slot.parameter.grad().defined(); })) return;
-  for (Slot& slot : core_->slots) {
-    slot.parameter.zero_grad();
-    slot.own_passes = 0;
-    slot.curvature = {};
-  }
+  for (Slot& slot : core_->slots) slot.drop_gradient();
   Scaler& own = core_->scaler.impl();
   own.end_step();
   if (Scaler& used = core_->pass_scaler.impl(); &used != &own) used.end_step();
@@ -231,11 +307,25 @@ void Optimizer::set_lr(double lr) {
 void Optimizer::set_schedule(Schedule schedule) { core_->schedule = std::move(schedule); }
 
 void Optimizer::set_scaler(const amp::GradScaler& scaler) {
-  scaler.impl().attach();
-  core_->scaler.impl().detach();
-  core_->scaler = core_->pass_scaler = scaler;
-  core_->always_scales = true;
-  ++core_->generation;
+  core_->use_scaler(scaler);
+  core_->was_given_scaler = true;
+}
+
+void Optimizer::join(const amp::MixedPrecision& amp, bool expects_autocast) {
+  if (expects_autocast) core_->expects_autocast = is_16_bit(amp.dtype());
+  Mender& mender = amp.impl();
+  const Scaler& own = core_->scaler.impl();
+  if (&own == &mender.scaler.impl()) return;
+  if (core_->was_given_scaler) {
+    require(mender.options.scaler.value_or(own.options()) == own.options(),
+            "{}: it was given a scaler, and amp::initialize was given other options for one, so one of them would be "
+            "ignored. Leave out .scaler, or call optimizer.set_scaler(amp.scaler()).",
+            core_->options.name);
+    mender.scaler = core_->scaler;
+    return;
+  }
+  mender.scaler.impl().take_over_from(own);
+  core_->use_scaler(mender.scaler);
 }
 
 double Optimizer::lr() const {

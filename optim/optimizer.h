@@ -64,6 +64,7 @@ struct Update {
   /// has the parameter's shape unless another is given.
   Tensor state(const std::string& name, const std::optional<Shape>& shape = {}) const;
 
+  /// During the update, a 16-bit parameter holds its FP32 master, so small steps add up.
   Tensor parameter;
   /// True-valued, finite and clipped.
   Tensor gradient;
@@ -93,14 +94,14 @@ class Optimizer {
   /// Adds the gradient of `loss` to this optimizer's parameters, and to no others.
   void backward(const Tensor& loss, const BackwardOptions& options = {});
 
-  /// Updates the parameters that have gradients, and consumes those. If any is not finite the step is skipped whole:
-  /// weights, state, step count and schedule stay as they were. After 50 skips in a row it throws, with the likely
-  /// cause.
+  /// Updates the parameters that have gradients, and consumes those. If any is not finite, or their squares
+  /// would not be, the step is skipped whole: weights, state, step count and schedule stay as they were. After 50 skips
+  /// in a row it throws, with the likely cause.
   StepResult step();
 
   /// A whole step under `amp`'s autocast and scaler: `loss_of()`, `backward` and `step`. If the loss is not finite, or
   /// the gradients are not even at scale 1, `amp` mends the overflow and the step is taken again. It waits for the
-  /// device. If it throws `NotFinite`, the weights and running statistics are as they were.
+  /// device. If it throws, the weights, gradients and running statistics are as they were.
   StepResult step(const amp::MixedPrecision& amp, const std::function<Tensor()>& loss_of);
   /// The same for micro-batches, where `loss_of(i)` has `weights[i]`. One rank of several may have none.
   StepResult step(const amp::MixedPrecision& amp, const std::vector<double>& weights,
@@ -128,11 +129,14 @@ class Optimizer {
 
   /// A snapshot, with the scaler's state and the learning rate, but not the schedule or the other options.
   StateDict state_dict() const;
-  /// It changes nothing if it throws.
+  /// It changes nothing if it throws. The parameters must be in the order that they had; where their values show
+  /// otherwise, this or the next step throws.
   void load_state_dict(const StateDict& state);
 
   /// For the library's own use.
   detail::OptimizerCore& core() const { return *core_; }
+  /// From now on it and `amp` have one scaler.
+  void join(const amp::MixedPrecision& amp, bool expects_autocast = false);
 
  protected:
   Optimizer(const std::vector<Tensor>& parameters, const OptimizerOptions& options,

@@ -134,25 +134,29 @@ AdaHessian::AdaHessian(const std::vector<Tensor>& parameters, const AdaHessianOp
       options_(options) {
   check_adam_options("AdaHessian", options);
   require_fraction("AdaHessian", "hessian_power", options.hessian_power);
+  require(options.max_update > 0, "AdaHessian: .max_update must be above 0, got {}", options.max_update);
   require_positive("AdaHessian", "block_size", static_cast<double>(options.block_size));
   require_positive("AdaHessian", "probes", static_cast<double>(options.probes));
   require_positive("AdaHessian", "update_every", static_cast<double>(options.update_every));
   core().is_fused = true;
-  core().curvature = std::make_unique<Curvature>(options.probes, options.update_every);
+  core().curvature = std::make_unique<Curvature>(options.probes, options.update_every,
+                                                 options.eps < 1e-6 || options.hessian_power < 1);
 }
 
 void AdaHessian::update(const std::vector<Update>& updates) {
   std::vector<std::pair<Tensor, Tensor>> traces;  // Each saved one, and its successor.
-  run_fused(core(), kernels::AdaHessian{options_.beta1, options_.beta2, options_.eps, options_.hessian_power}, updates,
-            [&](const Update& update, kernels::Parameter& described) {
-              set_blocks(described, update.parameter, std::min(options_.block_size, described.size));
-              described.first = update.state("mean").data();
-              described.second = update.state("mean_square", Shape{described.items()}).data();
-              const Tensor& curvature = update.slot->curvature;
-              if (!curvature.defined()) return;
-              described.curvature = curvature.data();
-              traces.emplace_back(update.state("trace", Shape()), sum(curvature));
-            });
+  run_fused(
+      core(),
+      kernels::AdaHessian{options_.beta1, options_.beta2, options_.eps, options_.hessian_power, options_.max_update},
+      updates, [&](const Update& update, kernels::Parameter& described) {
+        set_blocks(described, update.parameter, std::min(options_.block_size, described.size));
+        described.first = update.state("mean").data();
+        described.second = update.state("mean_square", Shape{described.items()}).data();
+        const Tensor& curvature = update.slot->curvature;
+        if (!curvature.defined()) return;
+        described.curvature = curvature.data();
+        traces.emplace_back(update.state("trace", Shape()), sum(curvature));
+      });
   const Tensor applied = core().step.field(offsetof(kernels::StepState, applied));
   for (const auto& [saved, latest] : traces) {
     map_into(saved, kernels::formula::Where(), saved.dtype(),

@@ -1,5 +1,5 @@
-// The built-in optimizers. Each updates all of its parameters in one fused kernel, and keeps FP32 state for 16-bit
-// weights. A `max_grad_norm` of 0 means no clipping.
+// The built-in optimizers. Each updates all of its parameters in one fused kernel, and keeps FP32 state and masters for
+// 16-bit weights. A `max_grad_norm` of 0 means no clipping.
 #pragma once
 
 #include <cstdint>
@@ -69,13 +69,18 @@ struct AdaHessianOptions {
   /// Only every so many steps probes. The others cost what AdamW's do.
   std::int64_t update_every = 1;
   double max_grad_norm = 0;
+  /// A step moves no weight by more than `lr` times this. Without a bound, one with no curvature moves by lr m / eps.
+  double max_update = 2;
 };
 
 /// AdamW with the Hessian's diagonal in place of the gradient in v (Yao et al., arXiv 2006.00719). Its `backward` also
 /// measures z * Hz, for a probe z of random signs.
 ///
-///   D = block mean of |z * Hz|      m = b1 m + (1 - b1) g      v = b2 v + (1 - b2) D^2
-///   w = w - lr (m / (1 - b1^t) / ((v / (1 - b2^t))^(k/2) + eps) + weight_decay w)
+///   D = max(block mean of |z * Hz|, block mean of |g| / max_update - eps)
+///   m = b1 m + (1 - b1) g      v = b2 v + (1 - b2) D^2
+///   w = w - lr (clamp(m / (1 - b1^t) / ((v / (1 - b2^t))^(k/2) + eps), +-max_update) + weight_decay w)
+///
+/// `max_update` is our addition. Where the curvature is small beside the gradient, it makes the step Adam's.
 class AdaHessian final : public Optimizer {
  public:
   explicit AdaHessian(const std::vector<Tensor>& parameters, const AdaHessianOptions& options = {},

@@ -2,9 +2,11 @@
 
 #include <map>
 
+#include "halfstep/amp/module_tree.h"
 #include "halfstep/core/capture.h"
 #include "halfstep/core/check.h"
 #include "halfstep/optim/landing.h"
+#include "halfstep/optim/outside_inputs.h"
 #include "halfstep/optim/stepper.h"
 
 namespace halfstep::optim {
@@ -13,6 +15,8 @@ namespace {
 using namespace detail;
 
 constexpr std::size_t most_graphs = 64;
+/// One of so many steps of a shape is eager, to see that the loss still reads what its graph does.
+constexpr std::int64_t check_every = 256;
 
 }  // namespace
 
@@ -29,10 +33,11 @@ class StepGraph::Impl {
     const std::vector<Tensor> batch = landing_.bring(given, device());
     const std::optional<StepResult> previous = finish();
     const StepWork work = work_on(batch);
-    if (Captured* captured = graph_for(batch)) {
+    Captured* captured = graph_for(batch);
+    if (captured != nullptr && captured->uses++ % check_every != 0) {
       replay(*captured, batch);
     } else {
-      stepper_.issue(work);
+      stepper_.issue(captured != nullptr ? watched_work_on(batch, *captured) : work);
     }
     known_ = circumstances();
     pending_ = {stepper_.ask_for_verdict(), work};
@@ -53,6 +58,8 @@ class StepGraph::Impl {
   struct Captured {
     std::vector<Tensor> inputs = {};
     kernels::Graph launch = {};
+    std::int64_t uses = 0;
+    std::optional<OutsideInputs> outside = {};
     // As they were when it was captured.
     RngState start = {};
     std::int64_t steps = 0;
@@ -67,9 +74,27 @@ class StepGraph::Impl {
     return {rng_state(), {1}, [this, batch](std::size_t /*only*/) { return loss_of_(batch); }};
   }
 
+  /// The same, but it throws unless the loss reads what it did in that shape's earlier steps.
+  StepWork watched_work_on(const std::vector<Tensor>& batch, Captured& captured) const {
+    const auto loss_of = [this, batch, &captured](std::size_t /*only*/) {
+      const OutsideWatch watch(batch);
+      Tensor loss = loss_of_(batch);
+      const bool repeats = !captured.outside || watch.seen().repeat(*captured.outside);
+      require(repeats || captured.launch, "it uses a number or a tensor from outside its batch that changes");
+      require(repeats,
+              "StepGraph: the loss uses a number or a tensor from outside its batch that has changed, and up to {} "
+              "steps have replayed the old one. Put it in the batch: graph.step({{x, y, hs::full({{}}, number)}}).",
+              check_every - 1);
+      captured.outside = watch.seen();
+      return loss;
+    };
+    return {rng_state(), {1}, loss_of};
+  }
+
   /// What every graph relies on. If other hands change any of it, they are all captured again.
   Numbers circumstances() const {
-    Numbers all = {rng_state().seed, static_cast<std::uint64_t>(core().generation), amp_.promotions().size()};
+    Numbers all = {rng_state().seed, static_cast<std::uint64_t>(core().generation), amp_.promotions().size(),
+                   modes_digest};
     for (const Slot& slot : core().slots) {
       const Storage& storage = *slot.parameter.impl().storage;
       all.insert(all.end(), {storage.serial(), storage.version(), slot.parameter.requires_grad() ? 1U : 0U,
@@ -98,14 +123,14 @@ class StepGraph::Impl {
     }
     if (known_ != circumstances()) drop_graphs();
     const Numbers key = key_of(batch);
-    if (!graphs_.contains(key)) {
-      graphs_.size() < most_graphs ? void(graphs_[key])
-                                   : tell(fmt::format("batches come in more than {} shapes", most_graphs));
+    if (!graphs_.contains(key) && graphs_.size() == most_graphs) {
+      tell(fmt::format("batches come in more than {} shapes", most_graphs));
       return nullptr;
     }
     Captured& captured = graphs_[key];
     try {
-      if (!captured.launch) capture(captured, batch);
+      if (!captured.outside) captured.uses = 0;  // Its first step has yet to come, or threw.
+      if (captured.outside && !captured.launch) capture(captured, batch);
       return &captured;
     } catch (const Error& error) {
       tell(error.what());
@@ -131,16 +156,15 @@ class StepGraph::Impl {
     pool_->open();
     late_values() = data_of<LateValues>(late_);
     try {
-      stepper_.issue(work_on(captured.inputs));
+      stepper_.issue(watched_work_on(captured.inputs, captured));
     } catch (...) {
       failure = std::current_exception();
-      optimizer_.zero_grad();
     }
     late_values() = nullptr;
-    const bool left_nothing = pool_->close();
+    const bool is_fit = pool_->close();
     captured.launch = backend.end_capture();
     if (failure) std::rethrow_exception(failure);
-    require(left_nothing, "it keeps a tensor for later");
+    require(is_fit, "{}", pool_->why_unfit());
     captured.draws = rng_state().offset - captured.start.offset;
   }
 

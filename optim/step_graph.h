@@ -22,9 +22,9 @@ struct StepGraphOptions {
 /// batch of each shape is captured as a CUDA graph, and from then on such a step is one launch. On the CPU all are
 /// eager.
 ///
-/// A replay does not call `loss_of`. So that must depend only on its batch, on random numbers and on tensors that stay
-/// where they are, and no other thread may use the GPU while a step is captured. Changes to the parameters, to the
-/// optimizer or to `amp` are noticed; after any other, such as `eval()`, make a new StepGraph.
+/// A replay does not call `loss_of`, so a number that changes from step to step, such as a term's weight, belongs in
+/// the batch. One that differs between a shape's first two steps makes them all eager. A later change is an error when
+/// it is seen, at every 256th step. Changes to the parameters, the optimizer, `amp` and training modes are noticed.
 class StepGraph {
  public:
   using LossOf = std::function<Tensor(const std::vector<Tensor>& batch)>;

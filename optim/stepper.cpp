@@ -6,12 +6,63 @@
 
 namespace halfstep {
 namespace detail {
+namespace {
+
+/// What backward passes had left in an optimizer before a step began. That is usually nothing, and then costs nothing.
+class SavedGradients {
+ public:
+  explicit SavedGradients(OptimizerCore& core) : core_(core) {
+    const auto copy = [](const Tensor& t) { return t.defined() ? copy_of(t, t.dtype()) : t; };
+    for (Slot& slot : core.slots) {
+      if (!slot.parameter.grad().defined()) continue;
+      entries_.push_back({&slot, copy(slot.parameter.grad()), copy(slot.curvature),
+                          slot.parameter.impl().edge.node->passes, slot.own_passes});
+    }
+  }
+
+  void restore() const {
+    if (core_.averager) core_.averager->end_step();
+    for (Slot& slot : core_.slots) slot.drop_gradient();
+    for (const Entry& entry : entries_) {
+      if (!entry.slot->parameter.requires_grad()) continue;
+      Node& leaf = *entry.slot->parameter.impl().edge.node;
+      leaf.grad = entry.gradient;
+      leaf.passes = entry.passes;
+      entry.slot->curvature = entry.curvature;
+      entry.slot->own_passes = entry.own_passes;
+    }
+  }
+
+ private:
+  struct Entry {
+    Slot* slot;
+    Tensor gradient;
+    Tensor curvature;
+    std::int64_t passes;
+    std::int64_t own_passes;
+  };
+
+  OptimizerCore& core_;
+  std::vector<Entry> entries_;
+};
+
+}  // namespace
 
 Stepper::Stepper(optim::Optimizer& optimizer, const amp::MixedPrecision& amp) : optimizer_(optimizer), amp_(amp) {
-  if (&optimizer.scaler().impl() != &amp.scaler().impl()) optimizer.set_scaler(amp.scaler());
+  optimizer.join(amp);
 }
 
 void Stepper::issue(const StepWork& work) {
+  const SavedGradients before(optimizer_.core());
+  try {
+    issue_or_throw(work);
+  } catch (...) {
+    before.restore();
+    throw;
+  }
+}
+
+void Stepper::issue_or_throw(const StepWork& work) {
   amp_.impl().note_weights();
   Postponed side_effects;
   Tensor total = work.weights.empty() ? tensor({0}, {}) : Tensor();
@@ -41,7 +92,7 @@ optim::StepResult Stepper::settle(const optim::StepResult& result, const StepWor
   const optim::StepResult second = ask_for_verdict();
   mender.note_loss(second.loss());
   // If the steps before this one brought the scale down in vain, it would take thousands of steps to grow back.
-  Scaler& scaler = amp_.scaler().impl();
+  Scaler& scaler = optimizer_.core().scaler.impl();
   const double good_scale = mender.good_scale.value_or(scaler.options().init_scale);
   if (verdict.scale <= 1 && good_scale > verdict.scale) scaler.set_scale(good_scale);
   return second;

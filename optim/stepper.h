@@ -9,10 +9,9 @@ namespace halfstep::detail {
 
 class Stepper {
  public:
-  /// It gives the optimizer `amp`'s scaler.
   Stepper(optim::Optimizer& optimizer, const amp::MixedPrecision& amp);
 
-  /// Forward, backward and update, without waiting for the device.
+  /// Forward, backward and update, without waiting for the device. If it throws, the gradients are as they were.
   void issue(const StepWork& work);
   /// Follows `issue`, or a graph's launch in its place.
   optim::StepResult ask_for_verdict() { return optimizer_.read_verdict(); }
@@ -20,6 +19,8 @@ class Stepper {
   optim::StepResult settle(const optim::StepResult& result, const StepWork& work);
 
  private:
+  void issue_or_throw(const StepWork& work);
+
   optim::Optimizer& optimizer_;
   amp::MixedPrecision amp_;
 };

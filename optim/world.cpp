@@ -1,6 +1,8 @@
 #include "halfstep/optim/world.h"
 
 #include <algorithm>
+#include <cstring>
+#include <mutex>
 
 #include "halfstep/core/check.h"
 #include "halfstep/core/layout.h"
@@ -8,6 +10,30 @@
 #include "halfstep/optim/peers.h"
 
 namespace halfstep::optim {
+namespace {
+
+/// Every rank's message. Each travels with the name of its call, so that ranks that are out of step find out.
+std::vector<std::string> exchange_as(std::string_view call, detail::Peers* peers, const std::string& message) {
+  if (peers == nullptr) return {message};
+  static std::mutex mutex;
+  const std::unique_lock lock(mutex, std::try_to_lock);
+  require(lock.owns_lock(),
+          "World::{}: another thread is exchanging too, and the ranks could pair the calls wrongly. Make them all on "
+          "one thread.",
+          call);
+  std::vector<std::string> all = peers->network.gather(fmt::format("{}:{}", call, message));
+  for (std::size_t rank = 0; rank < all.size(); ++rank) {
+    const std::string theirs = all[rank].substr(0, all[rank].find(':'));
+    require(theirs == call,
+            "World::{}: rank {} is in a {}, and one would take the other's message for its own. Make each call and "
+            "each step on every rank, in the same order, and not under `if (world.rank() == 0)`.",
+            call, rank, theirs);
+    all[rank].erase(0, call.size() + 1);
+  }
+  return all;
+}
+
+}  // namespace
 
 World World::join() {
   static detail::Peers* const peers = [] {
@@ -26,7 +52,7 @@ Device World::device() const {
   const auto gpus = std::ssize(Device::all()) - 1;
   if (peers_ == nullptr || gpus == 0) return Device::best();
   require(peers_->gpu_sharers <= gpus,
-          "{} ranks on this machine need a GPU each, and it has {}. Start fewer here, or use the CPU (--device cpu).",
+          "{} ranks on this machine need a GPU each, and it has {}. Start fewer here, or use the CPU.",
           peers_->gpu_sharers, gpus);
   return Device::cuda(peers_->gpu_index);
 }
@@ -39,17 +65,22 @@ Part World::part_of(std::int64_t count) const {
 }
 
 std::vector<std::string> World::gather(const std::string& message) const {
-  return peers_ != nullptr ? peers_->network.gather(message) : std::vector{message};
+  return exchange_as("gather", peers_, message);
 }
 
 double World::sum(double value) const {
   double total = 0;
-  for (const detail::Json& each : detail::gather_json(*this, value)) total += each.get<double>();
+  for (const std::string& bytes : exchange_as("sum", peers_, {reinterpret_cast<const char*>(&value), sizeof value})) {
+    double each = 0;
+    std::memcpy(&each, bytes.data(), sizeof each);
+    total += each;
+  }
   return total;
 }
 
 void World::broadcast(const std::vector<Tensor>& tensors) const {
   if (peers_ == nullptr) return;
+  exchange_as("broadcast", peers_, "");
   detail::Json layouts = {{"the number of tensors", tensors.size()}};
   for (const Tensor& tensor : tensors) {
     require(detail::is_dense(tensor.shape(), tensor.strides()),

@@ -26,8 +26,8 @@ struct Part {
 
 /// The processes that train one model together. One that is constructed is this process alone.
 ///
-/// Every rank must call `gather`, `sum` and `broadcast` in the same order, and from one thread at a time. A rank that
-/// exits with a failing status ends them all.
+/// Every rank must call `gather`, `sum` and `broadcast` in the same order, and from one thread at a time. Calls of two
+/// kinds that meet, or that overlap, throw. A rank that exits with a failing status ends them all.
 class World {
  public:
   /// The processes that mpirun or srun started; without a launcher, this one alone. It shares a machine's cores among

@@ -184,7 +184,10 @@ Tensor detail::fused_batch_norm(const Tensor& input, const BatchNormOptions& opt
 
   Normalisation n{call[0], call[1], options.running_mean, options.running_var, options.training, options.eps};
   for (Tensor* statistic : {&n.mean, &n.variance}) {
-    // The running statistics may move before backward, which must see them as they were.
+    // The running statistics may move before backward, which must see them as they were. So must a checkpoint.
+    if (Keeper* keeper = context().keeper; keeper != nullptr && !options.training) {
+      keeper->pin_tensor(*statistic, copy_of(*statistic, statistic->dtype()).impl());
+    }
     if (options.training || is_recorded(call.inputs())) {
       *statistic = options.training ? n.new_vector() : copy_of(*statistic, statistic->dtype());
     }

@@ -16,11 +16,6 @@ namespace halfstep {
 
 inline Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01) { return where(x > 0, x, negative_slope * x); }
 
-/// `mask` is boolean, and broadcast to x's shape.
-inline Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {
-  return where(expand(mask, x.shape()), value, x);
-}
-
 /// Zeros above a diagonal of each matrix. Diagonal 0 is the main one, and those above it count up.
 inline Tensor tril(const Tensor& x, std::int64_t diagonal = 0) {
   if (x.dim() < 2) throw Error("tril: needs matrices, got shape " + to_string(x.shape()));

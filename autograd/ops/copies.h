@@ -21,10 +21,13 @@ Tensor detach(const Tensor& x);
 bool all_finite(const std::vector<Tensor>& tensors);
 bool all_finite(const Tensor& tensor);
 
-/// Overwrites tensors with values, which are broadcast and converted to fit. It is never recorded. If a value for a
-/// tensor that requires a gradient is not finite, it writes none of them and returns false.
-bool assign(const std::vector<Tensor>& tensors, const std::vector<Tensor>& values);
-bool assign(const Tensor& tensor, const Tensor& value);
+/// Overwrites tensors with values, which are broadcast and converted to fit. If a value for a parameter that requires a
+/// gradient is not finite, it writes none of them and returns false.
+///
+/// It is never recorded, so it refuses to write into a result on the tape, and takes a value on the tape only for a
+/// parameter, a buffer, a gradient or an optimizer's state. It also refuses a copy that passes for a view.
+bool assign(std::vector<Tensor> tensors, const std::vector<Tensor>& values);
+bool assign(Tensor tensor, const Tensor& value);
 
 namespace detail {
 

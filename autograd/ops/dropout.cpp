@@ -42,9 +42,10 @@ DropoutMask detail::draw_mask(const char* op, double p, std::int64_t count) {
 Tensor detail::apply_mask(const Tensor& x, const DropoutMask& mask, std::optional<DType> dtype) {
   if (!mask.is_on()) return x;
   const Call call(Op::dropout, {contiguous(x)}, {.kernel_widens = true});
-  return call.record(
-      run_dropout(call, dtype.value_or(call.dtype()), mask), keep::nothing,
-      [mask, own = x.dtype()](const Backward& b) -> Gradients { return {apply_mask(b.dy(), mask, own)}; });
+  return call.record(run_dropout(call, dtype.value_or(call.dtype()), mask), keep::nothing,
+                     [mask, own = x.dtype()](const Backward& b) -> Gradients {
+                       return {apply_mask(b.dy(), mask, b.gradient_dtype(own))};
+                     });
 }
 
 Tensor dropout(const Tensor& x, double p, bool training) { return apply_mask(x, mask_for(x, p, training)); }
@@ -55,7 +56,7 @@ Tensor detail::add_dropout(const Tensor& x, const Tensor& y, double p, bool trai
   const Call call(Op::add, {contiguous(y), contiguous(x)}, {.kernel_widens = true});
   return call.record(run_dropout(call, call.dtype(), mask), keep::nothing,
                      [mask, own = y.dtype()](const Backward& b) -> Gradients {
-                       return {b.wants(0) ? apply_mask(b.dy(), mask, own) : Tensor(), b.dy()};
+                       return {b.wants(0) ? apply_mask(b.dy(), mask, b.gradient_dtype(own)) : Tensor(), b.dy()};
                      });
 }
 

@@ -1,11 +1,16 @@
 #include "halfstep/autograd/ops/elementwise.h"
 
+#include <algorithm>
+#include <cmath>
 #include <limits>
 #include <numbers>
 
 #include "halfstep/autograd/call.h"
 #include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/ops/factories.h"
 #include "halfstep/autograd/ops/pointwise.h"
+#include "halfstep/autograd/ops/shapes.h"
+#include "halfstep/core/layout.h"
 
 namespace halfstep {
 
@@ -14,6 +19,7 @@ namespace formula = kernels::formula;
 
 namespace {
 
+constexpr bool in_fp32 = true;
 constexpr Partial unchanged = {keep::nothing, [](const Point& p) { return p.dy; }};
 constexpr Partial negated = {keep::nothing, [](const Point& p) { return -p.dy; }};
 
@@ -53,16 +59,44 @@ Tensor pow_by_exponent(const Point& p) {
   return p.dy * p.y * log(where(p.a == 0, 1, p.a));
 }
 
+/// A number as a 16-bit tensor would hold it, so that a stored 0.1 equals 0.1. One beyond its range stays as it is.
+Operand rounded_like(const Operand& number, const Tensor& x) {
+  if (!number.is_number() || !x.defined() || !is_16_bit(x.dtype())) return number;
+  const double rounded = visit_floating(
+      x.dtype(), [&](auto stored) { return convert<double>(convert<decltype(stored)>(number.number())); });
+  return std::isnormal(rounded) ? rounded : number;
+}
+
 Tensor compare(const formula::Any& test, const Operand& a, const Operand& b) {
-  return pointwise(Op::compare, test, {a, b}, {});
+  return pointwise(Op::compare, test, {rounded_like(a, b.tensor()), rounded_like(b, a.tensor())}, {});
+}
+
+/// `bound` where x is `beyond` it, and where it is NaN.
+Tensor bounded(const Tensor& x, const Tensor& beyond, const Operand& bound) {
+  if (!bound.is_number()) return where(logical_or(beyond, isnan(bound.tensor())), bound, x);
+  return where(std::isnan(bound.number()) ? ones_like(beyond) : beyond, bound, x);
+}
+
+Operand fill_value(const Operand& value, DType dtype) {
+  const double number = value.number();
+  if (!value.is_number()) return value;
+  if (dtype == boolean) return number != 0;
+  if (!is_floating(dtype)) {
+    require_in_range("masked_fill", number, dtype);
+    return value.kind() == float32 ? convert<std::int64_t>(number) : value;
+  }
+  if (dtype == float64 || !std::isfinite(number)) return value;
+  const double largest = dtype == float16 ? 65504 : (dtype == bfloat16 ? 0x1.fep127 : 0x1.fffffep127);
+  return std::clamp(number, -largest, largest);
 }
 
 Tensor truth(const Tensor& x) { return x.dtype() == boolean ? x : x != 0; }
 
 Tensor& rebind(Tensor& x, const Tensor& result) {
-  require(!x.requires_grad() || !x.impl().edge.node->is_leaf(),
-          "+=, -=, *= and /= make a new tensor, which would leave this parameter as it is. To change it, call "
-          "hs::assign(w, w - update); for a new tensor, write y = w + x.");
+  const bool is_unseen = x.is_sole_owner() && !x.requires_grad();
+  require(x.impl().role == Role::value || repeats_elements(x.shape(), x.strides()) || is_unseen,
+          "+=, -=, *= and /= make a new tensor, which would leave this parameter, buffer, gradient or optimizer state "
+          "as it is. To change it, call hs::assign(x, x + y); for a new tensor, write z = x + y.");
   return x = result;
 }
 
@@ -96,12 +130,16 @@ Tensor mul(const Operand& a, const Operand& b) {
 Tensor div(const Operand& a, const Operand& b) {
   return pointwise(Op::div, formula::Div(), {a, b},
                    {{keep::x1, [](const Point& p) { return p.dy / p.b; }},
-                    {keep::x0 | keep::x1, [](const Point& p) { return -(p.dy * (p.a / p.b / p.b)); }}});
+                    {keep::x0 | keep::x1, [](const Point& p) { return -(p.dy * (p.a / p.b / p.b)); }, in_fp32}});
 }
 
 Tensor pow(const Operand& base, const Operand& exponent) {
+  const bool is_integer = base.tensor().defined() && !is_floating(base.tensor().dtype());
+  require(!is_integer || exponent.kind() != int64 || exponent.number() >= 0,
+          "pow: integers to the power {0} would truncate to 0. For a floating result, write hs::pow(x, {0}.0).",
+          exponent.integer());
   return pointwise(Op::pow, formula::Pow(), {base, exponent},
-                   {{keep::x0 | keep::x1, pow_by_base}, {keep::x0 | keep::y, pow_by_exponent}});
+                   {{keep::x0 | keep::x1, pow_by_base, in_fp32}, {keep::x0 | keep::y, pow_by_exponent, in_fp32}});
 }
 
 Tensor abs(const Tensor& x) {
@@ -126,11 +164,12 @@ Tensor sqrt(const Tensor& x) {
 // y = x^(-1/2), so dy/dx = -y^3 / 2.
 Tensor rsqrt(const Tensor& x) {
   return pointwise(Op::rsqrt, formula::Rsqrt(), {x},
-                   {{keep::y, [](const Point& p) { return -0.5 * p.dy * p.y * p.y * p.y; }}});
+                   {{keep::y, [](const Point& p) { return -0.5 * p.dy * p.y * p.y * p.y; }, in_fp32}});
 }
 
 Tensor tanh(const Tensor& x) {
-  return pointwise(Op::tanh, formula::Tanh(), {x}, {{keep::y, [](const Point& p) { return p.dy * (1 - p.y * p.y); }}});
+  return pointwise(Op::tanh, formula::Tanh(), {x},
+                   {{keep::y, [](const Point& p) { return p.dy * (1 - p.y * p.y); }, in_fp32}});
 }
 
 Tensor sin(const Tensor& x) {
@@ -145,7 +184,7 @@ Tensor cos(const Tensor& x) {
 Tensor erf(const Tensor& x) {
   return pointwise(
       Op::erf, formula::Erf(), {x},
-      {{keep::x0, [](const Point& p) { return p.dy * (2 * std::numbers::inv_sqrtpi * exp(-(p.a * p.a))); }}});
+      {{keep::x0, [](const Point& p) { return p.dy * (2 * std::numbers::inv_sqrtpi * exp(-(p.a * p.a))); }, in_fp32}});
 }
 
 Tensor gelu(const Tensor& x, const GeluOptions& options) {
@@ -161,7 +200,7 @@ Tensor gelu(const Tensor& x, const GeluOptions& options) {
 
 Tensor sigmoid(const Tensor& x) {
   return pointwise(Op::sigmoid, formula::Sigmoid(), {x},
-                   {{keep::y, [](const Point& p) { return p.dy * p.y * (1 - p.y); }}});
+                   {{keep::y, [](const Point& p) { return p.dy * p.y * (1 - p.y); }, in_fp32}});
 }
 
 Tensor softplus(const Tensor& x) {
@@ -180,7 +219,14 @@ Tensor lerp(const Tensor& start, const Tensor& end, const Operand& weight) {
   const Call call(Op::lerp, {start, end, weight.tensor()}, {.optional_from = 2, .kernel_widens = true});
   call.require_floating();
   const Tensor from = cast(start, widened(call.dtype()));
-  return cast(from + weight * (end - from), call.dtype());
+  const Tensor step = end - from;
+  // Going from the nearer end gives each end exactly.
+  if (weight.is_number()) {
+    const double w = weight.number();
+    return cast(w < 0.5 ? from + w * step : end - (1 - w) * step, call.dtype());
+  }
+  const Tensor w = cast(weight.tensor(), step.dtype());
+  return cast(where(w < 0.5, from + w * step, end - (1 - w) * step), call.dtype());
 }
 
 // It keeps its output, which the next layer keeps too.
@@ -203,8 +249,8 @@ Tensor minimum(const Operand& a, const Operand& b) {
 
 Tensor clamp(const Tensor& x, const std::optional<Operand>& min, const std::optional<Operand>& max) {
   require(min || max, "clamp: needs a lower or an upper bound");
-  const Tensor raised = min ? where(x < *min, *min, x) : x;
-  return max ? where(raised > *max, *max, raised) : raised;
+  const Tensor raised = min ? bounded(x, x < *min, *min) : x;
+  return max ? bounded(raised, raised > *max, *max) : raised;
 }
 
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
@@ -214,6 +260,12 @@ Tensor where(const Tensor& condition, const Operand& a, const Operand& b) {
                    {{},
                     {keep::x0, [](const Point& p) { return where(p.a.tensor(), p.dy, 0); }},
                     {keep::x0, [](const Point& p) { return where(p.a.tensor(), 0, p.dy); }}});
+}
+
+Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value) {
+  require(mask.dtype() == boolean, "masked_fill: the mask must be boolean, got {}. Write mask == 0 or mask != 0.",
+          mask.dtype());
+  return where(expand(mask, x.shape()), fill_value(value, x.dtype()), x);
 }
 
 Tensor eq(const Operand& a, const Operand& b) { return compare(formula::Equal(), a, b); }

@@ -2,6 +2,7 @@
 // never widens a floating tensor. Ops of real numbers, such as `div` and `exp`, take integers to float32.
 #pragma once
 
+#include <cstdint>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -17,25 +18,34 @@ class Operand {
 
   template <class T>
     requires std::is_arithmetic_v<T>
-  Operand(T number) : number_(static_cast<double>(number)), is_number_(true), is_integer_(std::is_integral_v<T>) {}
+  Operand(T number) : number_(static_cast<double>(number)), kind_(float32) {
+    if constexpr (std::is_integral_v<T>) {
+      integer_ = static_cast<std::int64_t>(number);
+      kind_ = std::is_same_v<T, bool> ? boolean : int64;
+    }
+  }
 
   // For the library's own use.
   const Tensor& tensor() const { return tensor_; }
   double number() const { return number_; }
-  bool is_number() const { return is_number_; }
-  bool is_integer() const { return is_integer_; }
+  /// Exact, where a double is not.
+  std::int64_t integer() const { return integer_; }
+  bool is_number() const { return kind_.has_value(); }
+  /// Of a number: boolean, int64 or float32.
+  std::optional<DType> kind() const { return kind_; }
 
  private:
   Tensor tensor_;
   double number_ = 0;
-  bool is_number_ = false;
-  bool is_integer_ = false;
+  std::int64_t integer_ = 0;
+  std::optional<DType> kind_;
 };
 
 Tensor add(const Operand& a, const Operand& b);
 Tensor sub(const Operand& a, const Operand& b);
 Tensor mul(const Operand& a, const Operand& b);
 Tensor div(const Operand& a, const Operand& b);
+/// Integers to an integer power stay integers.
 Tensor pow(const Operand& base, const Operand& exponent);
 
 Tensor neg(const Tensor& x);
@@ -72,6 +82,9 @@ Tensor clamp(const Tensor& x, const std::optional<Operand>& min, const std::opti
 
 /// `condition` is boolean.
 Tensor where(const Tensor& condition, const Operand& a, const Operand& b);
+/// `mask` is boolean, and broadcast to x's shape. A number takes x's dtype: in FP16, -1e9 becomes -65504, the lowest
+/// finite value.
+Tensor masked_fill(const Tensor& x, const Tensor& mask, const Operand& value);
 
 // These give booleans, which are constants to the tape.
 Tensor eq(const Operand& a, const Operand& b);
@@ -98,8 +111,8 @@ inline Tensor operator<=(const Operand& a, const Operand& b) { return le(a, b); 
 inline Tensor operator>(const Operand& a, const Operand& b) { return gt(a, b); }
 inline Tensor operator>=(const Operand& a, const Operand& b) { return ge(a, b); }
 
-// `x += y` is `x = x + y`: it points the handle at a new tensor. That would not update a parameter, so for one it
-// throws.
+// `x += y` is `x = x + y`: it points the handle at a new tensor. That would not update a parameter, a buffer, a
+// gradient or an optimizer's state, so for those and their views it throws.
 Tensor& operator+=(Tensor& x, const Operand& y);
 Tensor& operator-=(Tensor& x, const Operand& y);
 Tensor& operator*=(Tensor& x, const Operand& y);

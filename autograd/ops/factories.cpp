@@ -1,7 +1,11 @@
 #include "halfstep/autograd/ops/factories.h"
 
+#include <algorithm>
+#include <cmath>
 #include <numeric>
 
+#include "halfstep/autograd/context.h"
+#include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/raw.h"
 #include "halfstep/core/check.h"
 
@@ -32,13 +36,38 @@ Tensor draw_reals(const char* op, RandomFill::Kind kind, const Shape& shape, con
   return draw(allocate(shape, options, float32), {.kind = kind});
 }
 
+/// Rounding or wrapping would make some of the integers from `low` to `high` more likely, and others impossible.
+void require_exact(const char* op, std::int64_t low, std::int64_t high, DType dtype) {
+  if (dtype == int64) return;
+  const int digits = dtype == float64 ? 53 : (dtype == float32 ? 24 : (dtype == float16 ? 11 : 8));
+  const std::int64_t most = dtype == boolean ? 1 : (dtype == uint8 ? 255 : std::int64_t{1} << digits);
+  require(high <= most && low >= (is_floating(dtype) ? -most : 0),
+          "{}: {} does not hold every integer from {} to {}. Leave .dtype out, for int64.", op, dtype, low, high);
+}
+
 }  // namespace
+
+void detail::require_in_range(const char* op, double value, DType dtype) {
+  if (dtype != int64 && dtype != uint8) return;
+  require(std::abs(value) <= (dtype == uint8 ? 255 : 0x1p63),
+          "{}: {} cannot hold {}. Use a floating tensor, such as hs::cast(x, hs::float32).", op, dtype, value);
+}
+
+Tensor detail::arange_of_reals(double start, double end, double step, const TensorOptions& options) {
+  const double count = std::ceil((end - start) / step);
+  require(std::isfinite(count) && std::isfinite(step),
+          "arange: needs finite bounds and a finite step that is not 0, got {}, {} and {}", start, end, step);
+  const ContextGuard plain({.recording = false});
+  const Tensor values = start + step * arange(convert<std::int64_t>(std::max(count, 0.0)), {float64, options.device});
+  return copy_of(values, options.dtype.value_or(float32)).set_requires_grad(options.requires_grad);
+}
 
 Tensor zeros(const Shape& shape, const TensorOptions& options) { return full(shape, 0, options); }
 Tensor ones(const Shape& shape, const TensorOptions& options) { return full(shape, 1, options); }
 
 Tensor full(const Shape& shape, double value, const TensorOptions& options) {
   Tensor out = allocate(shape, options, float32);
+  detail::require_in_range("full", value, out.dtype());
   detail::fill(out, value);
   return out;
 }
@@ -57,12 +86,14 @@ Tensor randint(std::int64_t high, const Shape& shape, const TensorOptions& optio
 
 Tensor randint(std::int64_t low, std::int64_t high, const Shape& shape, const TensorOptions& options) {
   require(low < high, "randint: low must be below high, got {} and {}", low, high);
+  require_exact("randint", low, high - 1, options.dtype.value_or(int64));
   const std::uint64_t count = static_cast<std::uint64_t>(high) - static_cast<std::uint64_t>(low);
   return draw(allocate(shape, options, int64), {.kind = RandomFill::Kind::integers, .low = low, .count = count});
 }
 
 Tensor randperm(std::int64_t count, const TensorOptions& options) {
   require(count >= 0, "randperm: the count must be 0 or more, got {}", count);
+  require_exact("randperm", 0, count - 1, options.dtype.value_or(int64));
   const std::vector<std::int64_t> draws = randint(INT64_MAX, {count}).to_vector<std::int64_t>();
   std::vector<std::int64_t> order(draws.size());
   std::iota(order.begin(), order.end(), 0);
@@ -89,6 +120,7 @@ Tensor ones_like(const Tensor& model, const TensorOptions& options) { return ful
 Tensor full_like(const Tensor& model, double value, const TensorOptions& options) {
   Tensor out = detail::empty(model.shape(), options.dtype.value_or(model.dtype()),
                              options.device.value_or(model.device()), detail::dense_strides(model));
+  detail::require_in_range("full_like", value, out.dtype());
   detail::fill(out, value);
   return out.set_requires_grad(options.requires_grad);
 }

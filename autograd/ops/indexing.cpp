@@ -21,6 +21,11 @@ kernels::Walk walk_over(const Shape& shape, const Tensor& small, const Tensor& i
 }
 
 void require_positions(const char* op, const Tensor& index) {
+  require(index.dtype() != boolean,
+          "{}: positions must be int64, got a boolean mask, which a cast would turn into positions 0 and 1. The "
+          "positions where a vector is true are hs::topk(mask, hs::sum(mask).item()).indices; hs::where and "
+          "hs::masked_fill take the mask itself.",
+          op);
   require(index.dtype() == int64, "{}: positions must be int64, got {}. Convert them with hs::cast.", op,
           index.dtype());
 }

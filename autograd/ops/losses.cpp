@@ -1,6 +1,8 @@
 // Losses that compare two tensors element by element. Cross entropy, which has kernels, is in a file of its own.
 #include "halfstep/autograd/ops/losses.h"
 
+#include <limits>
+
 #include "halfstep/autograd/call.h"
 #include "halfstep/autograd/ops/copies.h"
 #include "halfstep/autograd/ops/elementwise.h"
@@ -48,7 +50,7 @@ Tensor l1_loss(const Tensor& prediction, const Tensor& target, const LossOptions
 // t log t tends to 0 with t. The inner `where` keeps log's infinity out of the gradient too.
 Tensor kl_div(const Tensor& log_prediction, const Tensor& target, const KlDivOptions& options) {
   return elementwise_loss(Op::kl_div, log_prediction, target, options.reduction, [&](const Tensor& x, const Tensor& t) {
-    if (options.log_target) return exp(t) * (t - x);
+    if (options.log_target) return exp(t) * where(t == -std::numeric_limits<double>::infinity(), 0, t - x);
     const Tensor impossible = t == 0;
     return t * where(impossible, 0, log(where(impossible, 1, t)) - x);
   });

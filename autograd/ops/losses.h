@@ -36,7 +36,7 @@ struct KlDivOptions {
   bool log_target = false;
 };
 
-/// target (log target - log_prediction)
+/// target (log target - log_prediction), which is 0 where the target is.
 Tensor kl_div(const Tensor& log_prediction, const Tensor& target, const KlDivOptions& options = {});
 
 /// The tensors are broadcast to the logits' shape.

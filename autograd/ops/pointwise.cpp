@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "halfstep/autograd/call.h"
 #include "halfstep/autograd/ops/copies.h"
@@ -36,22 +37,33 @@ Shape result_strides(const Call& call, const Shape& shape) {
 
 DType compute_dtype(const Call& call, const kernels::formula::Any& formula, std::span<const Operand> operands) {
   if (is_floating(call.dtype())) return call.dtype();
-  const auto is_real = [](const Operand& operand) { return operand.is_number() && !operand.is_integer(); };
+  const auto has_number = [&](DType kind) {
+    return std::ranges::any_of(operands, [&](const Operand& operand) { return operand.kind() == kind; });
+  };
   const bool takes_integers = std::visit([](auto chosen) { return chosen.takes_integers; }, formula);
-  if (!takes_integers || std::ranges::any_of(operands, is_real)) return float32;
-  return call.dtype() == boolean && std::ranges::any_of(operands, &Operand::is_number) ? int64 : call.dtype();
+  if (!takes_integers || has_number(float32)) return float32;
+  if (call.dtype() != boolean) return call.dtype();
+  const bool may_be_negative =
+      std::holds_alternative<kernels::formula::Sub>(formula) || std::holds_alternative<kernels::formula::Neg>(formula);
+  return has_number(int64) || may_be_negative ? int64 : boolean;
+}
+
+/// A kernel takes its constants as doubles, which hold integers only up to 2^53.
+bool needs_tensor(const Operand& number, DType dtype) {
+  return !is_floating(dtype) && std::abs(number.number()) >= 0x1p53;
 }
 
 struct PointwiseDerivative {
   Gradients operator()(const Backward& b) const {
-    const Tensor dy = sums_products ? cast(b.dy(), widened(b.dy().dtype())) : b.dy();
+    const Tensor dy = is_wide ? cast(b.dy(), widened(b.dy().dtype())) : b.dy();
     const auto operand = [&](std::size_t i) -> Operand {
       if (numbers[i].is_number() || (kept >> i & 1U) == 0) return numbers[i];
       // What the kernel widened as it read must be as wide here, or a rule such as pow(x, p - 1) would run in 16 bits.
       const Tensor x = b.x(i);
       return is_floating(x.dtype()) ? cast(x, dy.dtype()) : x;
     };
-    const Point point{dy, operand(0), operand(1), operand(2), (kept & keep::y) != 0 ? b.y() : Tensor()};
+    const Tensor y = (kept & keep::y) != 0 ? b.y() : Tensor();
+    const Point point{dy, operand(0), operand(1), operand(2), is_wide && y.defined() ? cast(y, dy.dtype()) : y};
     Gradients gradients(count);
     for (std::size_t i = 0; i < count; ++i) {
       if (b.wants(i) && partials[i].rule != nullptr) gradients[i] = partials[i].rule(point);
@@ -61,8 +73,7 @@ struct PointwiseDerivative {
 
   std::size_t count = 0;
   unsigned kept = keep::nothing;
-  /// A broadcast operand's gradient is a sum of products. Like a matmul's, they must not be rounded one by one.
-  bool sums_products = false;
+  bool is_wide = false;
   std::array<Partial, 3> partials = {};
   std::array<Operand, 3> numbers = {Tensor(), Tensor(), Tensor()};
 };
@@ -84,9 +95,17 @@ Tensor pointwise(Op op, const kernels::formula::Any& formula, std::initializer_l
   const DType dtype = compute_dtype(call, formula, operands);
 
   std::array<kernels::View, 3> views;
+  std::array<Tensor, 3> large_integers;
   for (std::size_t i = 0; i < operands.size(); ++i) {
     const Operand& operand = operands.begin()[i];
-    views[i] = operand.is_number() ? constant_view(operand.number(), shape) : view_of(call[i], shape);
+    if (!operand.is_number()) {
+      views[i] = view_of(call[i], shape);
+    } else if (needs_tensor(operand, dtype)) {
+      large_integers[i] = tensor(std::vector{operand.integer()}, {}, {.device = call.device()});
+      views[i] = view_of(large_integers[i], shape);
+    } else {
+      views[i] = constant_view(operand.number(), shape);
+    }
   }
   Tensor y = empty(shape, op == Op::compare ? boolean : dtype, call.device(), result_strides(call, shape));
   map_into(y, formula, dtype, {views.data(), operands.size()});
@@ -98,7 +117,10 @@ Tensor pointwise(Op op, const kernels::formula::Any& formula, std::initializer_l
     if (!call[i].defined()) derivative.numbers[i] = operands.begin()[i];
     const unsigned kept = call.keep_for(i, derivative.partials[i].kept);
     derivative.kept |= kept;
-    derivative.sums_products = derivative.sums_products || (kept != keep::nothing && call[i].numel() < y.numel());
+    // A broadcast operand's gradient is a sum of products. Like a matmul's, they must not be rounded one by one.
+    if (kept != keep::nothing && (derivative.partials[i].is_wide || call[i].numel() < y.numel())) {
+      derivative.is_wide = true;
+    }
   }
   return call.record(y, derivative.kept, derivative);
 }

@@ -22,6 +22,8 @@ struct Point {
 struct Partial {
   unsigned kept = keep::nothing;
   Tensor (*rule)(const Point&) = nullptr;
+  /// The rule takes several steps, whose 16-bit results would cancel or leave the range, so it runs in FP32 or wider.
+  bool is_wide = false;
 };
 
 Tensor pointwise(Op op, const kernels::formula::Any& formula, std::initializer_list<Operand> operands,

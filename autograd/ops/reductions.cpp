@@ -45,7 +45,7 @@ Tensor sum_and_divide(const Call& call, const ReductionPlan& reduction, DType dt
       [kept = reduction.kept, shape = x.shape(), x_dtype = x.dtype(), divisor](const Backward& b) -> Gradients {
         // The cast comes first, while the gradient is still small.
         const Tensor share = divisor == 1 ? b.dy() : b.dy() / divisor;
-        return {expand(reshape(is_floating(x_dtype) ? cast(share, x_dtype) : share, kept), shape)};
+        return {expand(reshape(is_floating(x_dtype) ? cast(share, b.gradient_dtype(x_dtype)) : share, kept), shape)};
       });
 }
 
@@ -62,6 +62,12 @@ Tensor extreme(Op op, Reducer reducer, const Tensor& x, const Dims& dims, bool k
 }
 
 Tensor as_floating(const Tensor& x) { return is_floating(x.dtype()) ? x : cast(x, float32); }
+
+/// x^p for x >= 0. Where x is 0 its derivatives are 0; the outer `where` alone would multiply an infinite one by 0.
+Tensor flat_at_zero_pow(const Tensor& x, double p) {
+  const Tensor is_zero = x == 0;
+  return where(is_zero, 0, pow(where(is_zero, 1, x), p));
+}
 
 /// x less its maximum, in FP32 or wider. The shift changes no result, so it is a constant.
 Tensor shifted_logits(const Call& call, std::int64_t dim) {
@@ -99,10 +105,8 @@ Tensor norm(const Tensor& x, const Dims& dims, const NormOptions& options) {
   require(p > 0, "norm: .p must be above 0, got {}", p);
   const Tensor wide = cast(call[0], widened(call.dtype()));
   if (std::isinf(p)) return cast(amax(abs(wide), dims, {options.keepdim}), call.dtype());
-  const Tensor total = sum(p == 2 ? wide * wide : pow(abs(wide), p), dims, {options.keepdim});
-  // A root has no finite slope at 0, and the outer `where` alone would multiply that by 0 and get NaN.
-  const Tensor is_zero = total == 0;
-  return cast(where(is_zero, 0, pow(where(is_zero, 1, total), 1 / p)), call.dtype());
+  const Tensor powers = p == 2 ? wide * wide : (p == 1 ? abs(wide) : flat_at_zero_pow(abs(wide), p));
+  return cast(flat_at_zero_pow(sum(powers, dims, {options.keepdim}), 1 / p), call.dtype());
 }
 
 Tensor amax(const Tensor& x, const Dims& dims, const ReduceOptions& options) {

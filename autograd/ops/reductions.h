@@ -39,7 +39,7 @@ struct NormOptions {
 Tensor sum(const Tensor& x, const Dims& dims = {}, const ReduceOptions& options = {});
 Tensor mean(const Tensor& x, const Dims& dims = {}, const ReduceOptions& options = {});
 Tensor var(const Tensor& x, const Dims& dims = {}, const VarOptions& options = {});
-/// (sum of |x|^p)^(1 / p). Where that is 0, so is its gradient.
+/// (sum of |x|^p)^(1 / p). The gradient for an element that is 0 is 0.
 Tensor norm(const Tensor& x, const Dims& dims = {}, const NormOptions& options = {});
 
 // These pass NaN on. Equal extremes share the gradient.

@@ -53,13 +53,23 @@ void require_pixels(const Call& call, Size2d size) {
           size.width);
 }
 
+/// The source of each of `size` pixels. The rounding in FP32 and the case of doubling are PyTorch's, so that a model
+/// that was trained there picks the same pixels.
+Tensor nearest_pixels(std::int64_t from, std::int64_t size, std::optional<double> factor, Device device) {
+  const double step = factor && size != 2 * from ? 1 / *factor : static_cast<double>(from) / static_cast<double>(size);
+  return minimum(cast(arange(size, {float32, device}) * step, int64), from - 1);
+}
+
 Tensor interpolate_along(const Tensor& x, std::int64_t dim, std::int64_t size, const InterpolateOptions& options) {
+  if (size == x.size(dim)) return clone(x);
+  if (options.mode == Interpolation::nearest) {
+    return index_select(x, dim, nearest_pixels(x.size(dim), size, options.scale_factor, x.device()));
+  }
   const std::int64_t last = x.size(dim) - 1;
   const Tensor i = arange(size, {float64, x.device()});
   const auto scaled = [&](const Tensor& at) {
     return options.scale_factor ? at / *options.scale_factor : at * x.size(dim) / size;
   };
-  if (options.mode == Interpolation::nearest) return index_select(x, dim, minimum(cast(scaled(i), int64), last));
   const Tensor at =
       options.align_corners ? i * last / std::max<std::int64_t>(size - 1, 1) : clamp(scaled(i + 0.5) - 0.5, 0, last);
   const Tensor below = cast(at, int64);

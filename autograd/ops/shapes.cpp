@@ -1,6 +1,7 @@
 #include "halfstep/autograd/ops/shapes.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "halfstep/autograd/call.h"
 #include "halfstep/autograd/ops/copies.h"
@@ -50,7 +51,7 @@ struct Range {
   }
 };
 
-Tensor take_range(const Tensor& x, const Range& range);
+Tensor take_range(Tensor x, const Range& range);
 
 /// Zeros of `shape`, with `part` in the range. It and `take_range` are each other's derivative.
 Tensor place_in_range(const Tensor& part, const Range& range, const Shape& shape) {
@@ -61,16 +62,17 @@ Tensor place_in_range(const Tensor& part, const Range& range, const Shape& shape
                      [range](const Backward& b) -> Gradients { return {take_range(b.dy(), range)}; });
 }
 
-Tensor take_range(const Tensor& x, const Range& range) {
-  const Call call(Op::slice, {x});
-  return call.record(range.of(x), keep::nothing, [range, shape = x.shape()](const Backward& b) -> Gradients {
-    return {place_in_range(b.dy(), range, shape)};
-  });
+Tensor take_range(Tensor x, const Range& range) {
+  const Call call(Op::slice, {std::move(x)});
+  return call.record(range.of(call[0]), keep::nothing,
+                     [range, shape = call[0].shape()](const Backward& b) -> Gradients {
+                       return {place_in_range(b.dy(), range, shape)};
+                     });
 }
 
 }  // namespace
 
-Tensor reshape(const Tensor& x, const Shape& shape) {
+Tensor reshape(Tensor x, const Shape& shape) {
   Shape sizes = shape;
   if (auto* open = std::ranges::find(sizes, -1); open != sizes.end()) {
     *open = 1;
@@ -80,13 +82,18 @@ Tensor reshape(const Tensor& x, const Shape& shape) {
           "reshape: shape {} has {} elements, which do not make shape {}", x.shape(), x.numel(), shape);
   if (sizes == x.shape()) return x;
   const std::optional<Shape> strides = strides_for_view(x, sizes);
-  const Call call(Op::reshape, {strides ? x : contiguous(x)});
+  if (!strides) {
+    const Tensor original = std::move(x);
+    x = contiguous(original);
+    x.impl().storage->original = original.impl().storage;
+  }
+  const Call call(Op::reshape, {std::move(x)});
   return call.record(alias(call[0], sizes, strides.value_or(contiguous_strides(sizes))), keep::nothing,
-                     [before = x.shape()](const Backward& b) -> Gradients { return {reshape(b.dy(), before)}; });
+                     [before = call[0].shape()](const Backward& b) -> Gradients { return {reshape(b.dy(), before)}; });
 }
 
-Tensor flatten(const Tensor& x, std::int64_t start_dim, std::int64_t end_dim) {
-  if (x.dim() == 0) return reshape(x, {1});
+Tensor flatten(Tensor x, std::int64_t start_dim, std::int64_t end_dim) {
+  if (x.dim() == 0) return reshape(std::move(x), {1});
   const std::size_t first = wrap_dim("flatten", start_dim, x.shape());
   const std::size_t last = wrap_dim("flatten", end_dim, x.shape());
   require(first <= last, "flatten: start_dim {} comes after end_dim {} in shape {}", start_dim, end_dim, x.shape());
@@ -95,21 +102,21 @@ Tensor flatten(const Tensor& x, std::int64_t start_dim, std::int64_t end_dim) {
     shape[first] *= shape[d];
     shape.erase(d);
   }
-  return reshape(x, shape);
+  return reshape(std::move(x), shape);
 }
 
-Tensor squeeze(const Tensor& x, std::int64_t dim) {
+Tensor squeeze(Tensor x, std::int64_t dim) {
   const std::size_t d = wrap_dim("squeeze", dim, x.shape());
   Shape shape = x.shape();
   if (shape[d] == 1) shape.erase(d);
-  return reshape(x, shape);
+  return reshape(std::move(x), shape);
 }
 
-Tensor unsqueeze(const Tensor& x, std::int64_t dim) {
+Tensor unsqueeze(Tensor x, std::int64_t dim) {
   require(-x.dim() - 1 <= dim && dim <= x.dim(), "unsqueeze: shape {} has no place {} for a dimension", x.shape(), dim);
   Shape shape = x.shape();
   shape.insert(dim < 0 ? dim + x.dim() + 1 : dim, 1);
-  return reshape(x, shape);
+  return reshape(std::move(x), shape);
 }
 
 Tensor detail::laid_along(const Tensor& vector, std::size_t dim, std::size_t rank) {
@@ -118,29 +125,30 @@ Tensor detail::laid_along(const Tensor& vector, std::size_t dim, std::size_t ran
   return reshape(vector, shape);
 }
 
-Tensor permute(const Tensor& x, const Shape& dims) {
-  const Call call(Op::permute, {x});
-  require(dims.size() == x.shape().size(), "permute: {} must name each dimension of shape {} once", dims, x.shape());
+Tensor permute(Tensor x, const Shape& dims) {
+  const Call call(Op::permute, {std::move(x)});
+  require(dims.size() == call[0].shape().size(), "permute: {} must name each dimension of shape {} once", dims,
+          call[0].shape());
   Shape shape = dims;
   Shape strides = dims;
   Shape inverse = dims;
   std::ranges::fill(inverse, -1);
   for (std::size_t d = 0; d < dims.size(); ++d) {
-    const std::size_t from = wrap_dim("permute", dims[d], x.shape());
-    require(inverse[from] < 0, "permute: {} must name each dimension of shape {} once", dims, x.shape());
-    shape[d] = x.shape()[from];
-    strides[d] = x.strides()[from];
+    const std::size_t from = wrap_dim("permute", dims[d], call[0].shape());
+    require(inverse[from] < 0, "permute: {} must name each dimension of shape {} once", dims, call[0].shape());
+    shape[d] = call[0].shape()[from];
+    strides[d] = call[0].strides()[from];
     inverse[from] = static_cast<std::int64_t>(d);
   }
-  return call.record(alias(x, shape, strides), keep::nothing,
+  return call.record(alias(call[0], shape, strides), keep::nothing,
                      [inverse](const Backward& b) -> Gradients { return {permute(b.dy(), inverse)}; });
 }
 
-Tensor transpose(const Tensor& x, std::int64_t dim0, std::int64_t dim1) {
+Tensor transpose(Tensor x, std::int64_t dim0, std::int64_t dim1) {
   Shape dims;
   for (std::int64_t d = 0; d < x.dim(); ++d) dims.push_back(d);
   std::swap(dims[wrap_dim("transpose", dim0, x.shape())], dims[wrap_dim("transpose", dim1, x.shape())]);
-  return permute(x, dims);
+  return permute(std::move(x), dims);
 }
 
 Tensor expand(const Tensor& x, const Shape& shape) {
@@ -155,27 +163,27 @@ Tensor expand(const Tensor& x, const Shape& shape) {
   return call.record(alias(x, sizes, broadcast_strides(x.shape(), x.strides(), sizes)), keep::nothing, pass_through);
 }
 
-Tensor slice(const Tensor& x, std::int64_t dim, std::int64_t start, std::int64_t end, std::int64_t step) {
+Tensor slice(Tensor x, std::int64_t dim, std::int64_t start, std::int64_t end, std::int64_t step) {
   const std::size_t d = wrap_dim("slice", dim, x.shape());
   require(step > 0, "slice: the step must be above 0, got {}", step);
   const std::int64_t size = x.shape()[d];
   const auto bound = [size](std::int64_t at) { return std::clamp<std::int64_t>(at < 0 ? at + size : at, 0, size); };
   const std::int64_t span = bound(end) - bound(start);
-  return take_range(x, {d, bound(start), span > 0 ? (span - 1) / step + 1 : 0, step});
+  return take_range(std::move(x), {d, bound(start), span > 0 ? (span - 1) / step + 1 : 0, step});
 }
 
-Tensor narrow(const Tensor& x, std::int64_t dim, std::int64_t start, std::int64_t length) {
+Tensor narrow(Tensor x, std::int64_t dim, std::int64_t start, std::int64_t length) {
   const std::size_t d = wrap_dim("narrow", dim, x.shape());
   const std::int64_t first = start < 0 ? start + x.shape()[d] : start;
   require(first >= 0 && length >= 0 && length <= x.shape()[d] - first,
           "narrow: {} elements from {} do not lie within dimension {} of shape {}", length, start, dim, x.shape());
-  return take_range(x, {d, first, length, 1});
+  return take_range(std::move(x), {d, first, length, 1});
 }
 
-Tensor select(const Tensor& x, std::int64_t dim, std::int64_t index) {
+Tensor select(Tensor x, std::int64_t dim, std::int64_t index) {
   const std::int64_t size = x.shape()[wrap_dim("select", dim, x.shape())];
   require(-size <= index && index < size, "select: dimension {} of shape {} has no position {}", dim, x.shape(), index);
-  return squeeze(narrow(x, dim, index, 1), dim);
+  return squeeze(narrow(std::move(x), dim, index, 1), dim);
 }
 
 Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {

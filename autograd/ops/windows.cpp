@@ -43,23 +43,23 @@ Tensor bias_of(const Call& call) { return call[2].defined() ? reshape(call[2], {
 // three partial derivatives of one form, sum(y * conv(x, w)), which is linear in each. So the derivative of any of them
 // is made of the other two, with the cotangent in the result's place, and every order runs on the libraries' kernels.
 
-using Role = Convolution::Result;
+using Result = Convolution::Result;
 /// Indexed by role: y, x, w.
 using Triple = std::array<Tensor, 3>;
 
-std::size_t place(Role role) { return static_cast<std::size_t>(role); }
+std::size_t place(Result role) { return static_cast<std::size_t>(role); }
 
-Shape shape_of(Role role, const Convolution& p) {
-  if (role == Role::y) return {p.batch, p.filters, p.height.output(), p.width.output()};
-  if (role == Role::x) return {p.batch, p.channels, p.height.input, p.width.input};
+Shape shape_of(Result role, const Convolution& p) {
+  if (role == Result::y) return {p.batch, p.filters, p.height.output(), p.width.output()};
+  if (role == Result::x) return {p.batch, p.channels, p.height.input, p.width.input};
   return {p.filters, p.channels / p.groups, p.height.kernel, p.width.kernel};
 }
 
 /// The tensor in role `result`, from the other two. `bias` has one value for each channel of y or of x.
-Tensor convolve(Convolution problem, Role result, Triple tensors, const Tensor& bias = {}) {
-  const std::array roles = {result == Role::y ? Role::x : Role::y, result == Role::w ? Role::x : Role::w};
+Tensor convolve(Convolution problem, Result result, Triple tensors, const Tensor& bias = {}) {
+  const std::array roles = {result == Result::y ? Result::x : Result::y, result == Result::w ? Result::x : Result::w};
   constexpr std::array ops = {Op::conv2d, Op::conv2d_input, Op::conv2d_weight};
-  for (const Role role : roles) tensors[place(role)] = channels_last(tensors[place(role)]);
+  for (const Result role : roles) tensors[place(role)] = channels_last(tensors[place(role)]);
   const Call call(ops[place(result)], {tensors[place(roles[0])], tensors[place(roles[1])], bias}, {.optional_from = 2});
 
   problem.result = result;
@@ -70,7 +70,8 @@ Tensor convolve(Convolution problem, Role result, Triple tensors, const Tensor& 
     fill(out, 0);
   } else {
     const auto& [y, x, w] = tensors;
-    call.backend().convolve(problem, x.data(), w.data(), y.data(), result == Role::y ? packed_filter_slot(w) : nullptr);
+    call.backend().convolve(problem, x.data(), w.data(), y.data(),
+                            result == Result::y ? packed_filter_slot(w) : nullptr);
   }
 
   return call.record(out, call.keep_for(0, keep::x1) | call.keep_for(1, keep::x0), [problem, roles](const Backward& b) {
@@ -130,7 +131,7 @@ Tensor conv2d(const Tensor& x, const Tensor& weight, const Conv2dOptions& option
       .height = {x.size(2), weight.size(2), options.stride.height, options.padding.height, options.dilation.height},
       .width = {x.size(3), weight.size(3), options.stride.width, options.padding.width, options.dilation.width}};
   for (const Axis& axis : {problem.height, problem.width}) check_axis("conv2d", axis, x.shape());
-  return convolve(problem, Role::y, {Tensor(), call[0], call[1]}, bias_of(call));
+  return convolve(problem, Result::y, {Tensor(), call[0], call[1]}, bias_of(call));
 }
 
 Tensor conv1d(const Tensor& x, const Tensor& weight, const Conv1dOptions& options) {
@@ -168,7 +169,7 @@ Tensor conv_transpose2d(const Tensor& x, const Tensor& weight, const ConvTranspo
                             .groups = options.groups,
                             .height = axis_of(2, &Size2d::height),
                             .width = axis_of(3, &Size2d::width)};
-  return convolve(problem, Role::x, {call[0], Tensor(), call[1]}, bias_of(call));
+  return convolve(problem, Result::x, {call[0], Tensor(), call[1]}, bias_of(call));
 }
 
 void detail::check_pooling(const char* op, const Shape& images, Size2d kernel, Size2d stride, Size2d padding) {

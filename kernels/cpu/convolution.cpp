@@ -3,26 +3,29 @@
 
 #include "halfstep/kernels/cpu/cpu_backend.h"
 #include "halfstep/kernels/cpu/onednn.h"
+#include "halfstep/kernels/cpu/parallel.h"
 #include "halfstep/kernels/cpu/patches.h"
 #include "halfstep/kernels/cpu/winograd.h"
 
 namespace halfstep::kernels::cpu {
 namespace {
 
-/// Without AMX, oneDNN finds a strided filter's gradient in BF16 at as little as half the rate of its matmul.
+/// Some weight gradients in a native 16-bit type are better found by a matmul.
 bool suits_patches(const Convolution& p) {
-  return onednn::is_native(p.dtype) && p.result == Convolution::Result::w && p.width.stride > 1 && p.width.kernel > 1 &&
-         p.groups == 1 && std::min(p.channels, p.filters) >= 32;
+  if (!onednn::is_native(p.dtype) || p.result != Convolution::Result::w || p.groups != 1) return false;
+  // oneDNN's own way to divide these among threads needs a core for each.
+  if (!onednn::splits_by_images(p, apply_thread_count())) return true;
+  // Without AMX, oneDNN finds a strided filter's gradient at as little as half the rate of its matmul.
+  return !onednn::has_matrix_unit(p.dtype) && p.width.stride > 1 && p.width.kernel > 1 &&
+         std::min(p.channels, p.filters) >= 32;
 }
 
 }  // namespace
 
 void CpuBackend::convolve(const Convolution& problem, void* x, void* w, void* y, std::shared_ptr<void>* packed) {
-  if (!onednn::has_matrix_unit(problem.dtype)) {
-    // BF16 vectors are at best twice as fast as FP32's, and Winograd's way saves at least three products in four.
-    if (suits_winograd(problem)) return convolve_winograd(problem, x, w, y);
-    if (suits_patches(problem)) return convolve_by_patches(problem, x, w, y);
-  }
+  // BF16 vectors are at best twice as fast as FP32's, and Winograd's way saves at least three products in four.
+  if (!onednn::has_matrix_unit(problem.dtype) && suits_winograd(problem)) return convolve_winograd(problem, x, w, y);
+  if (suits_patches(problem)) return convolve_by_patches(problem, x, w, y);
   if (!onednn::convolve(problem, x, w, y, packed)) convolve_by_patches(problem, x, w, y);
 }
 

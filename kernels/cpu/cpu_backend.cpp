@@ -1,14 +1,17 @@
 #include "halfstep/kernels/cpu/cpu_backend.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <cstring>
 #include <fstream>
 #include <utility>
 
 #include "halfstep/core/check.h"
+#include "halfstep/kernels/cpu/cgroup.h"
 #include "halfstep/kernels/cpu/eigen.h"
 #include "halfstep/kernels/cpu/onednn.h"
 #include "halfstep/kernels/cpu/parallel.h"
@@ -39,12 +42,21 @@ void* CpuBackend::allocate(std::size_t bytes) {
 
 void CpuBackend::free(void* data) noexcept { std::free(data); }
 
-// Linux promises more memory than it has and then kills the process, so stop short of the machine's or the container's.
+void CpuBackend::trim() noexcept {
+#ifdef __GLIBC__
+  malloc_trim(0);
+#endif
+}
+
+void CpuBackend::drop_plans() { onednn::drop_plans(); }
+
+// Linux promises more memory than it has and then kills the process, so stop short of the machine's or the cgroup's.
 std::size_t CpuBackend::capacity() const {
   static const std::size_t usable = [] {
-    auto total = static_cast<std::size_t>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
-    if (std::size_t limit = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> limit) total = std::min(total, limit);
-    return total / 10 * 9;
+    constexpr double code_and_plans = 256 << 20;
+    const auto machine = static_cast<double>(sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE));
+    const double total = std::min(machine, read_cgroup_limits().bytes);
+    return static_cast<std::size_t>(std::clamp(total - code_and_plans, 0.5 * total, 0.9 * total));
   }();
   return usable;
 }

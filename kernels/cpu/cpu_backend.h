@@ -9,6 +9,8 @@ class CpuBackend final : public Backend {
  public:
   void* allocate(std::size_t bytes) override;
   void free(void* data) noexcept override;
+  void trim() noexcept override;
+  void drop_plans() override;
   std::size_t capacity() const override;
   void copy_from_host(void* data, const void* host, std::size_t bytes) override;
   void copy_to_host(void* host, const void* data, std::size_t bytes) override;

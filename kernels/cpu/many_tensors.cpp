@@ -92,7 +92,7 @@ void CpuBackend::update(const UpdateRule& rule, std::span<const Parameter> param
       [&]<class Rule>(const Rule& chosen) {
         for_each_piece(cut(parameters), [&](std::int64_t /*index*/, const Piece& piece) {
           const Parameter& parameter = parameters[piece.tensor];
-          detail::visit_floating(parameter.dtype, [&](auto stored) {
+          parameter.visit_dtype([&](auto stored) {
             if constexpr (std::is_same_v<Rule, AdaHessian>) {
               if (chosen.is_plain(parameter)) {
                 return vector_for(piece.begin, piece.end,

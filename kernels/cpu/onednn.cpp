@@ -1,7 +1,8 @@
 #include "halfstep/kernels/cpu/onednn.h"
 
-#include <array>
+#include <algorithm>
 
+#include "halfstep/kernels/cpu/contention.h"
 #include "halfstep/kernels/cpu/line.h"
 #include "halfstep/kernels/cpu/onednn_plan.h"
 
@@ -33,7 +34,10 @@ bool has_matrix_unit(DType dtype) {
 }
 
 const dnnl::engine& engine() {
-  static const auto* const cpu = new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  static const auto* const cpu = [] {
+    dnnl::set_primitive_cache_capacity(0);  // Its own cache would keep the plans that ours drops.
+    return new dnnl::engine(dnnl::engine::kind::cpu, 0);
+  }();
   return *cpu;
 }
 
@@ -45,6 +49,8 @@ dnnl::memory::data_type data_type(DType dtype) {
 dnnl::primitive_attr attributes(bool accumulate) {
   dnnl::primitive_attr result;
   result.set_scratchpad_mode(dnnl::scratchpad_mode::user);
+  // Otherwise ONEDNN_DEFAULT_FPMATH_MODE could have FP32 operands rounded to 16 bits.
+  result.set_fpmath_mode(dnnl::fpmath_mode::strict);
   if (accumulate) {
     dnnl::post_ops after;
     after.append_sum();
@@ -57,6 +63,7 @@ void Plan::run(Arguments arguments) const {
   const Layout layout = description.scratchpad_desc();
   const Workspace<std::byte> scratchpad(static_cast<std::int64_t>(layout.get_size()));
   if (scratchpad.data() != nullptr) arguments.emplace(DNNL_ARG_SCRATCHPAD, wrap(layout, scratchpad.data()));
+  threads_with_a_core(apply_thread_count());  // A plan needs all of its threads, but they can stop spinning.
   thread_local dnnl::stream stream(engine());
   primitive.execute(stream, arguments);
   stream.wait();
@@ -68,37 +75,35 @@ std::optional<Plan> plan_if_fit(const dnnl::primitive_desc_base& description, DT
   return Plan(description);
 }
 
-bool matmul(const View& out, const View& a, const View& b, bool accumulate) {
-  if (!is_native(a.dtype)) return false;
-  const auto layout = [](const View& view) {
-    return Layout({view.shape[0], view.shape[1], view.shape[2]}, data_type(view.dtype),
-                  {view.strides[0], view.strides[1], view.strides[2]});
-  };
-  const std::array<std::int64_t, 15> key = {static_cast<int>(out.dtype),
-                                            static_cast<int>(a.dtype),
-                                            out.strides[1],
-                                            accumulate ? 1 : 0,
-                                            out.strides[0],
-                                            a.shape[0],
-                                            a.shape[1],
-                                            a.shape[2],
-                                            b.shape[2],
-                                            a.strides[0],
-                                            a.strides[1],
-                                            a.strides[2],
-                                            b.strides[0],
-                                            b.strides[1],
-                                            b.strides[2]};
-  const std::optional<Plan> plan = cached(key, [&] {
-    return plan_if_fit(dnnl::matmul::primitive_desc(engine(), layout(a), layout(b), layout(out), attributes(accumulate),
-                                                    /*allow_empty=*/true),
-                       a.dtype);
-  });
-  if (!plan) return false;
-  plan->run({{DNNL_ARG_SRC, wrap(layout(a), a.data)},
-             {DNNL_ARG_WEIGHTS, wrap(layout(b), b.data)},
-             {DNNL_ARG_DST, wrap(layout(out), out.data)}});
-  return true;
+std::shared_ptr<void> PlanCache::find(const Key& key) {
+  const std::scoped_lock lock(mutex_);
+  const auto found = entries_.find(key);
+  if (found == entries_.end()) return nullptr;
+  found->second.last_use = ++uses_;
+  return found->second.plan;
 }
+
+void PlanCache::keep(const Key& key, const std::shared_ptr<void>& plan, std::int64_t bytes) {
+  const std::scoped_lock lock(mutex_);
+  if (entries_.try_emplace(key, Entry{plan, bytes, ++uses_}).second) bytes_ += bytes;
+  while (bytes_ > plan_cache_bytes) {
+    const auto oldest = std::ranges::min_element(entries_, {}, [](const auto& keyed) { return keyed.second.last_use; });
+    bytes_ -= oldest->second.bytes;
+    entries_.erase(oldest);
+  }
+}
+
+void PlanCache::clear() {
+  const std::scoped_lock lock(mutex_);
+  entries_.clear();
+  bytes_ = 0;
+}
+
+PlanCache& plans() {
+  static auto* const cache = new PlanCache;
+  return *cache;
+}
+
+void drop_plans() { plans().clear(); }
 
 }  // namespace halfstep::kernels::cpu::onednn

@@ -17,6 +17,15 @@ bool is_native(DType dtype);
 /// Whether the processor multiplies whole tiles of that type, as Intel's AMX does.
 bool has_matrix_unit(DType dtype);
 
+/// Frees the plans of all threads.
+void drop_plans();
+
+/// Whether a weight gradient is best found by giving each thread some of the images, and adding up their results.
+inline bool splits_by_images(const Convolution& p, int threads) {
+  return p.result == Convolution::Result::w && p.batch >= threads &&
+         (threads - 1) * p.w_size() <= p.batch * (p.x_per_image() + p.y_per_image());
+}
+
 // These take what `Backend` takes. They return false, having done nothing, for a problem that oneDNN should not get.
 
 bool matmul(const View& out, const View& a, const View& b, bool accumulate);

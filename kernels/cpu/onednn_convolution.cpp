@@ -1,5 +1,6 @@
 // Images stay channels-last. Filters go to and from whichever blocked layout oneDNN's kernel wants.
 #include <algorithm>
+#include <vector>
 
 #include "halfstep/kernels/cpu/line.h"
 #include "halfstep/kernels/cpu/onednn.h"
@@ -29,8 +30,9 @@ Layout filter_layout(const Convolution& p, DType dtype, bool plain) {
 /// oneDNN cannot add to what x holds. Then x comes out elsewhere in FP32, and we add and round.
 bool adds_to_x(const Convolution& p) { return p.result == Result::x && p.accumulate; }
 
-/// A weight gradient always comes out in FP32.
-std::optional<ConvolutionPlan> make_plan(const Convolution& p) {
+/// A weight gradient always comes out in FP32. With `alone` the convolution is for one thread, but not the reorder.
+std::optional<ConvolutionPlan> make_plan(const Convolution& p, bool alone) {
+  std::optional<OneThread> one_thread(alone);
   const DType w_dtype = p.result == Result::w ? float32 : p.dtype;
   Layout x({p.batch, p.channels, p.height.input, p.width.input}, data_type(p.dtype), Tag::nhwc);
   const Layout y({p.batch, p.filters, p.height.output(), p.width.output()}, data_type(p.dtype), Tag::nhwc);
@@ -56,6 +58,7 @@ std::optional<ConvolutionPlan> make_plan(const Convolution& p) {
   }
   const std::optional<Plan> convolution = plan_if_fit(description, p.dtype);
   if (!convolution) return std::nullopt;
+  one_thread.reset();
 
   const Layout plain = filter_layout(p, w_dtype, true);
   const Layout blocked = p.result == Result::w ? description.diff_weights_desc(0) : description.weights_desc(0);
@@ -64,8 +67,8 @@ std::optional<ConvolutionPlan> make_plan(const Convolution& p) {
   return ConvolutionPlan{*convolution, x, y, plain, blocked, reorder};
 }
 
-std::optional<ConvolutionPlan> plan_for(const Convolution& problem) {
-  return cached(problem, [&] { return make_plan(problem); });
+std::optional<ConvolutionPlan> plan_for(const Convolution& problem, bool alone) {
+  return plans().get(std::pair(problem, alone), convolution_plan_bytes, [&] { return make_plan(problem, alone); });
 }
 
 struct BlockedFilter {
@@ -108,8 +111,19 @@ class Convolver {
       if (adds_to_x(problem_)) add_array(wide_x.data(), stored_x, x_size);
       if (stages_x) round_array(stored_x, wide_x.data(), x_size);
     } else {
-      add_weight_gradient(plan, xs, ys);
+      const auto part = std::make_shared<BlockedFilter>(plan.blocked_w);
+      plan.convolution.run({{DNNL_ARG_SRC, xs}, {DNNL_ARG_DIFF_DST, ys}, {DNNL_ARG_DIFF_WEIGHTS, part->memory()}});
+      add_weight_gradient(part);
     }
+  }
+
+  void add_weight_gradient(const std::shared_ptr<BlockedFilter>& part) {
+    if (!filter_) {
+      filter_ = part;
+      return;
+    }
+    add_array(filter_->floats(), Line(part->floats(), float32),
+              static_cast<std::int64_t>(part->layout.get_size() / sizeof(float)));
   }
 
   /// Writes the weight gradient that the slices have added up.
@@ -133,17 +147,6 @@ class Convolver {
     return filter_->memory();
   }
 
-  void add_weight_gradient(const ConvolutionPlan& plan, const dnnl::memory& x, const dnnl::memory& y) {
-    const auto part = std::make_shared<BlockedFilter>(plan.blocked_w);
-    plan.convolution.run({{DNNL_ARG_SRC, x}, {DNNL_ARG_DIFF_DST, y}, {DNNL_ARG_DIFF_WEIGHTS, part->memory()}});
-    if (!filter_) {
-      filter_ = part;
-      return;
-    }
-    add_array(filter_->floats(), Line(part->floats(), float32),
-              static_cast<std::int64_t>(plan.blocked_w.get_size() / sizeof(float)));
-  }
-
   const Convolution& problem_;
   bool widens_;
   void* w_;
@@ -151,37 +154,46 @@ class Convolver {
 };
 
 /// Images to widen at once: few enough to stay in the cache, yet enough to outweigh reading the filter for each slice.
-std::int64_t slice_size(const Convolution& problem) {
+/// Each of the `shares` gets as many slices.
+std::int64_t slice_size(const Convolution& problem, bool widens, std::int64_t shares) {
   const std::int64_t floats = std::max<std::int64_t>(1 << 20, problem.w_size()) * apply_thread_count();
-  const std::int64_t slices = ceil_div(problem.batch * (problem.x_per_image() + problem.y_per_image()), floats);
-  return ceil_div(problem.batch, slices);
+  const std::int64_t all = problem.batch * (problem.x_per_image() + problem.y_per_image());
+  return ceil_div(problem.batch, (widens ? ceil_div(all, floats) : 1) * shares);
 }
 
 /// Returns false if oneDNN has no fit kernel for `compute`.
 bool convolve_in(DType compute, const Convolution& problem, void* x, void* w, void* y, std::shared_ptr<void>* packed) {
+  // For a weight gradient, oneDNN's threads spin for each other at every image, and never sleep. On shared cores that
+  // costs a time slice each time. So each of our threads takes a share of the images, and works alone.
+  std::int64_t shares = splits_by_images(problem, apply_thread_count()) ? apply_thread_count() : 1;
   const auto plan_images = [&](std::int64_t images) {
     Convolution slice = problem;
     slice.dtype = compute;
     slice.batch = images;
-    return plan_for(slice);
+    return plan_for(slice, shares > 1);
   };
-  std::int64_t slice = compute == problem.dtype ? problem.batch : slice_size(problem);
+  std::int64_t slice = slice_size(problem, compute != problem.dtype, shares);
   auto whole = plan_images(slice);
   auto last = plan_images((problem.batch - 1) % slice + 1);
   if (whole && last && whole->blocked_w != last->blocked_w) {  // Slices share one filter, so they must agree on it.
+    shares = 1;
     slice = problem.batch;
     whole = last = plan_images(slice);
   }
   if (!whole || !last) return false;
 
-  Convolver convolver(problem, compute, w,
-                      packed != nullptr ? std::static_pointer_cast<BlockedFilter>(*packed) : nullptr);
-  for (std::int64_t first = 0; first < problem.batch; first += slice) {
-    const std::int64_t images = std::min(slice, problem.batch - first);
-    convolver.run_slice(images == slice ? *whole : *last, first, images, x, y);
-  }
-  if (problem.result == Result::w) convolver.store_weight_gradient(*whole);
-  if (packed != nullptr) *packed = convolver.filter();
+  const auto filter = packed != nullptr ? std::static_pointer_cast<BlockedFilter>(*packed) : nullptr;
+  std::vector convolvers(std::min(shares, ceil_div(problem.batch, slice)), Convolver(problem, compute, w, filter));
+  share_out(std::ssize(convolvers), [&](std::int64_t share) {
+    const OneThread one_thread(shares > 1);
+    for (std::int64_t first = share * slice; first < problem.batch; first += shares * slice) {
+      const std::int64_t images = std::min(slice, problem.batch - first);
+      convolvers[share].run_slice(images == slice ? *whole : *last, first, images, x, y);
+    }
+  });
+  for (std::size_t i = 1; i < convolvers.size(); ++i) convolvers[0].add_weight_gradient(convolvers[i].filter());
+  if (problem.result == Result::w) convolvers[0].store_weight_gradient(*whole);
+  if (packed != nullptr) *packed = convolvers[0].filter();
   return true;
 }
 

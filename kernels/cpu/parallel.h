@@ -22,10 +22,26 @@ namespace halfstep::kernels::cpu {
 /// Elements of cheap work below which another thread does not pay.
 inline constexpr std::int64_t thread_grain = 16384;
 
-/// Passes `num_threads()` on to OpenMP, which keeps a count for each calling thread, and returns it.
+/// Passes `num_threads()` on to OpenMP, which keeps a count for each calling thread. It returns the size that a team
+/// will then really have, which is 1 inside another team. oneDNN hangs if it gets fewer threads than it planned for.
 int apply_thread_count();
 
+/// While one exists that is `on`, the calling thread's kernels use no other thread, and nor does oneDNN.
+class OneThread {
+ public:
+  explicit OneThread(bool on);
+  OneThread(const OneThread&) = delete;
+  OneThread& operator=(const OneThread&) = delete;
+  ~OneThread();
+
+ private:
+  bool was_on_;
+  [[maybe_unused]] int threads_;
+};
+
 using RangeBody = std::function<void(std::int64_t begin, std::int64_t end)>;
+/// Cuts the range into a part for each of `threads`, of which only `running` take part.
+void run_on_team(int threads, int running, std::int64_t count, std::int64_t grain, const RangeBody& body);
 void run_on_threads(std::int64_t count, std::int64_t grain, const RangeBody& body);
 
 /// Calls `body(begin, end)` on ranges that cover [0, count). They start at multiples of `grain`.

@@ -1,5 +1,8 @@
 #include "halfstep/kernels/cuda/cuda_backend.h"
 
+#include <cuda.h>
+#include <dlfcn.h>
+
 #include <algorithm>
 #include <cstring>
 #include <utility>
@@ -14,6 +17,12 @@ constexpr std::size_t upload_buffers = 8;
 constexpr std::size_t download_bytes = 256;
 
 std::string dotted(int version) { return fmt::format("{}.{}", version / 1000, version % 1000 / 10); }
+
+std::string driver_version() {
+  int version = 0;
+  check(cudaDriverGetVersion(&version), "to ask the driver's version");
+  return dotted(version);
+}
 
 int count_devices() {
   int count = 0;
@@ -36,29 +45,47 @@ Collectives* connect_backend(Backend& backend, Network& network) {
   return static_cast<CudaBackend&>(backend).connect(network);
 }
 
+std::vector<std::string> slow_plans_of(Backend& backend) { return static_cast<CudaBackend&>(backend).slow_plans(); }
+
 }  // namespace
 
 extern "C" [[gnu::visibility("default")]] const Plugin halfstep_cuda_plugin = {count_devices, create, identify,
-                                                                               connect_backend};
+                                                                               connect_backend, slow_plans_of};
+
+// Only the driver can say so without making a context. We do not link it, since a build machine may have none.
+bool is_in_use(int index) noexcept {
+  static const auto get_state = [] {
+    dlopen("libcuda.so.1", RTLD_LAZY | RTLD_GLOBAL);
+    return reinterpret_cast<decltype(&cuDevicePrimaryCtxGetState)>(dlsym(RTLD_DEFAULT, "cuDevicePrimaryCtxGetState"));
+  }();
+  unsigned flags = 0;
+  int is_active = 0;
+  return get_state != nullptr && get_state(index, &flags, &is_active) == CUDA_SUCCESS && is_active != 0;
+}
 
 CudaBackend::CudaBackend(int index, Host host) : index_(index), host_(std::move(host)) {
   const OnDevice current(index_);
   check(cudaGetDeviceProperties(&properties_, index), "to describe the GPU");
   require(10 * properties_.major + properties_.minor >= 75,
-          "cuda:{} cannot be used: the {} has compute capability {}.{}, and 7.5 or later is needed. The CPU can "
-          "(--device cpu).",
+          "cuda:{} cannot be used: the {} has compute capability {}.{}, and 7.5 or later is needed. Use the CPU.",
           index, +properties_.name, properties_.major, properties_.minor);
-  for (cudaStream_t* stream : {&stream_, &copy_stream_}) {
-    check(cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking), "to create a stream");
+  for (cudaStream_t* stream : {&stream_, &copy_stream_, &capture_stream_}) {
+    const cudaError_t status = cudaStreamCreateWithFlags(stream, cudaStreamNonBlocking);
+    if (status == cudaSuccess) continue;
+    cudaGetLastError();  // Clears it, or the next launch would be blamed.
+    fail("cuda:{} cannot be used: {}. Another process may have it.", index, cudaGetErrorString(status));
+  }
+  if (const cudaError_t status = load_a_kernel(); status != cudaSuccess) {
+    cudaGetLastError();
+    fail(
+        "cuda:{0} cannot be used: the {1} cannot load this build's kernels ({2}). They are from CUDA {3}, and the "
+        "driver is for {4}. Build machine code for this card, with -DCMAKE_CUDA_ARCHITECTURES={5}{6}, or update the "
+        "driver.",
+        index, +properties_.name, cudaGetErrorString(status), dotted(CUDART_VERSION), driver_version(),
+        properties_.major, properties_.minor);
   }
   check(cudaMalloc(reinterpret_cast<void**>(&arrivals_), resident_blocks() * sizeof(unsigned)), "to allocate memory");
   check(cudaMemsetAsync(arrivals_, 0, resident_blocks() * sizeof(unsigned), stream_), "to fill memory");
-  void* pinned = nullptr;
-  void* device = nullptr;
-  check(cudaHostAlloc(&pinned, sizeof(Fault), cudaHostAllocMapped), "to allocate pinned memory");
-  check(cudaHostGetDevicePointer(&device, pinned, 0), "to map pinned memory");
-  host_fault_ = new (pinned) Fault;
-  device_fault_ = static_cast<Fault*>(device);
 }
 
 void* CudaBackend::allocate(std::size_t bytes) {
@@ -106,7 +133,7 @@ void CudaBackend::copy_ahead(void* data, const void* host, std::size_t bytes) {
 
 void CudaBackend::copy_within(void* to, const void* from, std::size_t bytes) {
   const OnDevice current(index_);
-  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_), "to copy on the GPU");
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream()), "to copy on the GPU");
 }
 
 void CudaBackend::copy_to_host(void* host, const void* data, std::size_t bytes) {
@@ -118,19 +145,26 @@ void CudaBackend::copy_to_host(void* host, const void* data, std::size_t bytes) 
 
 void CudaBackend::fill_zero(void* data, std::size_t bytes) {
   const OnDevice current(index_);
-  check(cudaMemsetAsync(data, 0, bytes, stream_), "to fill memory");
+  check(cudaMemsetAsync(data, 0, bytes, stream()), "to fill memory");
 }
 
 void CudaBackend::wait() {
   forbid_in_capture("waits for the GPU");
+  const OnDevice current(index_);
   check(cudaStreamSynchronize(stream_), "while running a kernel");
-  raise_fault();
+  faults_.raise(std::this_thread::get_id(), stream_);
 }
 
-void CudaBackend::raise_fault() {
-  if (host_fault_->kind == Fault::Kind::none) return;
-  check(cudaStreamSynchronize(stream_), "while running a kernel");  // The kernel may still be writing the details.
-  std::exchange(*host_fault_, {}).raise();
+void CudaBackend::drain() noexcept {
+  const OnDevice current(index_);
+  cudaStreamSynchronize(stream_);
+}
+
+Fault* CudaBackend::fault() {
+  if (is_capturing()) return graph_fault_->on_device;
+  const OnDevice current(index_);
+  faults_.raise(std::this_thread::get_id(), stream_);  // A thread that only makes tensors for others never reads.
+  return faults_.of_this_thread().on_device;
 }
 
 Reading CudaBackend::read_later(const double* data, std::size_t count) {
@@ -144,20 +178,19 @@ Reading CudaBackend::read_later(const double* data, std::size_t count) {
   check(cudaMemcpyAsync(buffer->data, data, count * sizeof(double), cudaMemcpyDeviceToHost, stream_),
         "to copy from the GPU");
   buffer->record(stream_);
-  return [this, buffer, count] {
+  return [this, buffer, count, issuer = std::this_thread::get_id()] {
+    const OnDevice own_device(index_);
     buffer->wait();
-    raise_fault();
+    faults_.raise(issuer, stream_);
     const auto* values = static_cast<const double*>(buffer->data);
     return std::vector(values, values + count);
   };
 }
 
 std::vector<std::string> CudaBackend::describe() const {
-  int driver = 0;
-  check(cudaDriverGetVersion(&driver), "to ask the driver's version");
   return {fmt::format("{}, compute capability {}.{}, {} MiB", +properties_.name, properties_.major, properties_.minor,
                       properties_.totalGlobalMem >> 20),
-          fmt::format("CUDA {}, with a driver for {}", dotted(CUDART_VERSION), dotted(driver)),
+          fmt::format("CUDA {}, with a driver for {}", dotted(CUDART_VERSION), driver_version()),
           "cuBLAS " + cublas_version(), "cuDNN " + cudnn_version()};
 }
 

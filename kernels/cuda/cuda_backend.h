@@ -1,9 +1,12 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <mutex>
+#include <thread>
 #include <vector>
 
+#include "halfstep/kernels/cuda/faults.h"
 #include "halfstep/kernels/cuda/runtime.h"
 #include "halfstep/kernels/plugin.h"
 
@@ -14,9 +17,12 @@ struct Cudnn;
 
 std::string cublas_version();
 std::string cudnn_version();
+/// Loads one of our kernels on the current GPU, for which the driver may have to compile it.
+cudaError_t load_a_kernel();
 
-/// One GPU. All its work but `copy_ahead` goes to one stream, in order, which is what lets the allocator reuse a block
-/// at once.
+/// One GPU. The work of all threads, but for `copy_ahead`, runs on one stream, in order. So any thread may use a tensor
+/// as soon as another has issued the work that makes it, and the allocator may reuse a block at once. A thread that
+/// captures records on a second stream, where nothing runs, and its graph is launched on the first.
 class CudaBackend final : public Backend {
  public:
   CudaBackend(int index, Host host);
@@ -28,17 +34,17 @@ class CudaBackend final : public Backend {
   void copy_to_host(void* host, const void* data, std::size_t bytes) override;
   void fill_zero(void* data, std::size_t bytes) override;
   void wait() override;
-  void drain() noexcept override { cudaStreamSynchronize(stream_); }
+  void drain() noexcept override;
 
   std::vector<std::string> describe() const override;
   bool is_native(DType dtype) const override { return dtype != bfloat16 || properties_.major >= 8; }
-  void* native_stream() const override { return stream_; }
+  void* native_stream() const override { return stream(); }
   Reading read_later(const double* data, std::size_t count) override;
   void copy_within(void* to, const void* from, std::size_t bytes) override;
   void copy_ahead(void* data, const void* host, std::size_t bytes) override;
   void begin_capture() override;
   Graph end_capture() override;
-  Fault* fault() override { return device_fault_; }
+  Fault* fault() override;
   void run(const Job& job) override;
   void for_each_row(const RowKernel& kernel) override;
   void decide(const Decision& decision) override;
@@ -57,9 +63,14 @@ class CudaBackend final : public Backend {
   void update(const UpdateRule& rule, std::span<const Parameter> parameters, const StepState* step) override;
 
   Collectives* connect(Network& network) const;
+  std::vector<std::string> slow_plans();
 
   int index() const { return index_; }
-  cudaStream_t stream() const { return stream_; }
+  /// Whether the calling thread is.
+  bool is_capturing() const { return capturer_ == std::this_thread::get_id(); }
+  void forbid_in_capture(const char* doing) const;
+  /// For the calling thread's work.
+  cudaStream_t stream() const { return is_capturing() ? capture_stream_ : stream_; }
   /// Blocks of 256 threads that fill the card.
   std::int64_t resident_blocks() const { return std::int64_t{8} * properties_.multiProcessorCount; }
   std::shared_ptr<void> scratch(std::size_t bytes) const { return host_.scratch(bytes); }
@@ -72,8 +83,6 @@ class CudaBackend final : public Backend {
 
  private:
   void upload(void* data, const void* host, std::size_t bytes, cudaStream_t stream);
-  void forbid_in_capture(const char* doing) const;
-  void raise_fault();
   /// Runs the job if it adds whole rows, and says whether it did.
   bool scatter_rows(const ScatterAdd& job);
   void require_native(const char* op, DType dtype) const;
@@ -84,11 +93,13 @@ class CudaBackend final : public Backend {
   cudaStream_t stream_ = nullptr;
   cudaStream_t copy_stream_ = nullptr;
   unsigned* arrivals_ = nullptr;
-  bool is_capturing_ = false;
+  Faults faults_;
 
-  // One Fault in host memory that kernels can write, so that looking at it costs no copy.
-  Fault* host_fault_ = nullptr;
-  Fault* device_fault_ = nullptr;
+  // One thread captures at a time, and holds the mutex meanwhile.
+  std::mutex capture_mutex_;
+  std::atomic<std::thread::id> capturer_;
+  cudaStream_t capture_stream_ = nullptr;
+  std::shared_ptr<Faults::Slot> graph_fault_;
 
   std::mutex pinned_mutex_;
   std::vector<Pinned> uploads_;

@@ -1,5 +1,6 @@
 // Recording the stream's work as a graph, and timing a library's plans.
 #include <limits>
+#include <utility>
 
 #include "halfstep/core/check.h"
 #include "halfstep/kernels/cuda/cuda_backend.h"
@@ -15,36 +16,48 @@ std::shared_ptr<CUevent_st> timing_event() {
 
 }  // namespace
 
-// The relaxed mode lets the allocator call cudaMalloc meanwhile.
+// The relaxed mode lets the allocator call cudaMalloc meanwhile, and other threads do as they like.
 void CudaBackend::begin_capture() {
+  forbid_in_capture("captures another graph");
   const OnDevice current(index_);
-  check(cudaStreamBeginCapture(stream_, cudaStreamCaptureModeRelaxed), "to begin a graph");
-  is_capturing_ = true;
+  std::unique_lock lock(capture_mutex_);
+  graph_fault_ = faults_.take();
+  check(cudaStreamBeginCapture(capture_stream_, cudaStreamCaptureModeRelaxed), "to begin a graph");
+  capturer_ = std::this_thread::get_id();
+  lock.release();
 }
 
 Graph CudaBackend::end_capture() {
   const OnDevice current(index_);
-  is_capturing_ = false;
+  const std::scoped_lock lock(std::adopt_lock, capture_mutex_);
+  capturer_ = std::thread::id();
+  const std::shared_ptr<Faults::Slot> fault = std::exchange(graph_fault_, nullptr);
   cudaGraph_t graph = nullptr;
   cudaGraphExec_t instance = nullptr;
-  cudaError_t status = cudaStreamEndCapture(stream_, &graph);
+  cudaError_t status = cudaStreamEndCapture(capture_stream_, &graph);
   if (status == cudaSuccess) {
     status = cudaGraphInstantiate(&instance, graph, 0);
     cudaGraphDestroy(graph);
   }
   if (status != cudaSuccess) cudaGetLastError();  // Clears it, or the next launch would be blamed.
   check(status, "to make a graph");
-  return [this, owned = std::shared_ptr<CUgraphExec_st>(instance, cudaGraphExecDestroy)] {
+  const std::shared_ptr<CUgraphExec_st> owned(instance, [this](cudaGraphExec_t done) {
     const OnDevice own_device(index_);
+    cudaGraphExecDestroy(done);
+  });
+  return [this, owned, fault] {
+    forbid_in_capture("launches another graph");
+    const OnDevice own_device(index_);
+    fault->issuer = std::this_thread::get_id();
     check(cudaGraphLaunch(owned.get(), stream_), "to launch a graph");
   };
 }
 
-void CudaBackend::forbid_in_capture(const char* doing) const { require(!is_capturing_, "it {}", doing); }
+void CudaBackend::forbid_in_capture(const char* doing) const { require(!is_capturing(), "it {}", doing); }
 
 // A small problem takes as long as its launch, whichever plan runs it.
 int CudaBackend::plans_to_time(double operations) const {
-  return host_.is_deterministic() || is_capturing_ || operations < 0x1p30 ? 1 : 4;
+  return host_.is_deterministic() || is_capturing() || operations < 0x1p30 ? 1 : 4;
 }
 
 std::size_t CudaBackend::fastest(std::size_t count, const std::function<void(std::size_t)>& run) const {

@@ -107,7 +107,7 @@ __global__ void update_kernel(const __grid_constant__ Table<Parameter> table, co
   if (step->applied == 0) return;
   table.with_my_piece(1, [&](const Parameter& parameter, std::int64_t first, std::int64_t end) {
     if (first >= end) return;
-    detail::visit_floating(parameter.dtype, [&](auto stored) {
+    parameter.visit_dtype([&](auto stored) {
       const auto update = rule.template bind<decltype(stored)>(parameter, *step);
       for (std::int64_t i = first; i < end; i += block_threads) update(i);
     });

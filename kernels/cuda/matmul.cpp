@@ -14,6 +14,7 @@ namespace halfstep::kernels::cuda {
 namespace {
 
 constexpr std::size_t most_workspace = 32 << 20;
+constexpr int most_results = 8;
 
 void check(cublasStatus_t status, const char* doing) {
   if (status != CUBLAS_STATUS_SUCCESS) fail("cuBLAS failed {}: {}", doing, cublasLtGetStatusString(status));
@@ -51,6 +52,8 @@ struct Problem {
   Stored left;
   Stored right;
   Stored out;
+  /// A plan that won a race must not serve a later call that has to be repeatable.
+  bool is_deterministic;
 };
 
 using Layout = std::shared_ptr<cublasLtMatrixLayoutOpaque_t>;
@@ -109,14 +112,17 @@ std::vector<cublasLtMatmulHeuristicResult_t> candidates_for(cublasLtHandle_t han
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, problem.out.alignment);
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, problem.out.alignment);
 
-  std::vector<cublasLtMatmulHeuristicResult_t> found(most);
+  std::vector<cublasLtMatmulHeuristicResult_t> found(most_results);
   int count = 0;
-  check(cublasLtMatmulAlgoGetHeuristic(handle, plan.product.get(), plan.left.get(), plan.right.get(), plan.out.get(),
-                                       plan.out.get(), raw, most, found.data(), &count),
-        "to plan a product");
-  require(count > 0, "matmul: cuBLAS has no algorithm for a {} result of {} by {}. Try another dtype.", problem.dtype,
-          problem.out.columns, problem.out.rows);
+  const cublasStatus_t status =
+      cublasLtMatmulAlgoGetHeuristic(handle, plan.product.get(), plan.left.get(), plan.right.get(), plan.out.get(),
+                                     plan.out.get(), raw, most_results, found.data(), &count);
+  if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "to plan a product");
   found.resize(count);
+  std::erase_if(found, [](const auto& result) { return result.state != CUBLAS_STATUS_SUCCESS; });
+  require(!found.empty(), "matmul: cuBLAS has no algorithm for a {} result of {} by {}. Try another dtype.",
+          problem.dtype, problem.out.columns, problem.out.rows);
+  if (std::ssize(found) > most) found.resize(most);
   return found;
 }
 
@@ -147,13 +153,14 @@ void CudaBackend::matmul(const View& out, const View& a, const View& b, bool acc
       const decltype(one) kept = adds ? 1 : 0;
       check(cublasLtMatmul(cublas_->handle, plan.product.get(), &one, b.data, plan.left.get(), a.data, plan.right.get(),
                            &kept, result, plan.out.get(), result, plan.out.get(), &choice.algo, workspace.get(),
-                           choice.workspaceSize, stream_),
+                           choice.workspaceSize, stream()),
             "in matmul");
     };
     out.dtype == float64 ? run_with(1.0) : run_with(1.0F);
   };
 
-  const Problem problem{out.dtype, static_cast<std::int32_t>(out.shape[0]), Stored(b), Stored(a), Stored(out)};
+  const Problem problem{
+      out.dtype, static_cast<std::int32_t>(out.shape[0]), Stored(b), Stored(a), Stored(out), host_.is_deterministic()};
   auto found = cublas_->plans.find(problem);
   if (found == cublas_->plans.end()) {
     Plan plan(problem);

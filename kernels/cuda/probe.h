@@ -1,8 +1,7 @@
-// cuDNN's notes do not tell all about an engine's 16-bit arithmetic. Some turn -inf into 0, which would hide an
-// overflow from the scaler, and some round a sum before they add the bias. So a plan is tried on values that show both.
+// cuDNN's notes do not tell all about an engine's arithmetic. Some turn -inf into 0, which would hide an overflow from
+// the scaler, and some round a sum before they add the bias. So a plan is tried on values that show such faults.
 #pragma once
 
-#include <array>
 #include <functional>
 #include <vector>
 
@@ -12,25 +11,28 @@ namespace halfstep::kernels::cuda {
 
 class Probe {
  public:
-  /// Runs a plan on y, x and w.
-  using Run = std::function<void(const std::vector<void*>&)>;
+  /// Runs a plan on y, x and w, and says whether cuDNN took it.
+  using Run = std::function<bool(const std::vector<void*>&)>;
 
   Probe(CudaBackend& backend, const Convolution& problem);
 
   /// It waits for the device.
-  bool passes(const Run& run) const { return keeps_overflow(run) && (!problem_.accumulate || rounds_once(run)); }
+  bool passes(const Run& run) const;
 
  private:
-  bool keeps_overflow(const Run& run) const;
+  bool keeps_what_is_not_finite(const Run& run) const;
   bool rounds_once(const Run& run) const;
-  void fill(View tensor, double value) const;
-  double result_of(const Run& run, Reducer reducer) const;
+  void fill(const View& tensor, double value) const;
+  double verdict() const;
 
   CudaBackend& backend_;
   Convolution problem_;
   std::vector<std::shared_ptr<void>> memory_;
-  /// y, x and w, each as a vector.
+  /// Of y, x and w, which the views show as vectors.
+  std::vector<void*> pointers_;
   std::vector<View> tensors_;
+  /// One double, in which the device answers.
+  std::shared_ptr<void> verdict_;
 };
 
 }  // namespace halfstep::kernels::cuda

@@ -14,7 +14,12 @@ inline void check(cudaError_t status, const char* doing) {
   if (status != cudaSuccess) throw Error(std::string("CUDA failed ") + doing + ": " + cudaGetErrorString(status));
 }
 
-/// Makes a GPU the thread's current one for a while. A program that embeds us may have chosen another.
+/// Whether this process has a context on that GPU.
+bool is_in_use(int index) noexcept;
+
+/// Makes a GPU the thread's current one for a while. Every call to CUDA needs one of these: a new thread starts on
+/// GPU 0, and any call would open a context there. For the same reason it returns only to a GPU that is in use, as one
+/// is that a program which embeds us has chosen.
 class OnDevice {
  public:
   [[nodiscard]] explicit OnDevice(int index) noexcept : index_(index), previous_(index) {
@@ -24,7 +29,7 @@ class OnDevice {
   OnDevice(const OnDevice&) = delete;
   OnDevice& operator=(const OnDevice&) = delete;
   ~OnDevice() {
-    if (previous_ != index_) cudaSetDevice(previous_);
+    if (previous_ != index_ && is_in_use(previous_)) cudaSetDevice(previous_);
   }
 
  private:

@@ -25,6 +25,7 @@ class MpiNetwork final : public Network {
     int threading = 0;
     if (was_started == 0) MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &threading);
     MPI_Comm_dup(MPI_COMM_WORLD, &all_);
+    MPI_Comm_dup(MPI_COMM_WORLD, &for_sums_);
     MPI_Comm_rank(all_, &rank_);
     MPI_Comm_size(all_, &size_);
 
@@ -46,7 +47,7 @@ class MpiNetwork final : public Network {
     const bool is_wide = values.dtype == float64;
     for (std::int64_t at = 0; at < values.size; at += most_in_a_call) {
       MPI_Iallreduce(MPI_IN_PLACE, static_cast<char*>(values.data) + at * (is_wide ? 8 : 4), piece(values.size - at),
-                     is_wide ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM, all_, &sums_.emplace_back());
+                     is_wide ? MPI_DOUBLE : MPI_FLOAT, MPI_SUM, for_sums_, &sums_.emplace_back());
       ++calls_;
     }
   }
@@ -117,6 +118,8 @@ class MpiNetwork final : public Network {
   }
 
   MPI_Comm all_ = MPI_COMM_NULL;
+  /// MPI pairs a communicator's calls by their order alone, so on one a stray gather would be handed gradients.
+  MPI_Comm for_sums_ = MPI_COMM_NULL;
   int rank_ = 0;
   int size_ = 1;
   int host_ = 0;

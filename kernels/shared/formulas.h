@@ -38,13 +38,30 @@ struct Add : OnNumbers<2> { template <class T> HALFSTEP_SHARED T operator()(T a,
 struct Sub : OnNumbers<2> { template <class T> HALFSTEP_SHARED T operator()(T a, T b) const { return a - b; } };
 struct Mul : OnNumbers<2> { template <class T> HALFSTEP_SHARED T operator()(T a, T b) const { return a * b; } };
 struct Div : OnReals<2> { template <class T> HALFSTEP_SHARED T operator()(T a, T b) const { return a / b; } };
-struct Pow : OnReals<2> { template <class T> HALFSTEP_SHARED T operator()(T a, T b) const { return std::pow(a, b); } };
 
 struct Equal : OnNumbers<2> { template <class T> HALFSTEP_SHARED T operator()(T a, T b) const { return a == b; } };
 struct Unequal : OnNumbers<2> { template <class T> HALFSTEP_SHARED T operator()(T a, T b) const { return a != b; } };
 struct Less : OnNumbers<2> { template <class T> HALFSTEP_SHARED T operator()(T a, T b) const { return a < b; } };
 struct AtMost : OnNumbers<2> { template <class T> HALFSTEP_SHARED T operator()(T a, T b) const { return a <= b; } };
 // clang-format on
+
+struct Pow : OnNumbers<2> {
+  template <class T>
+  HALFSTEP_SHARED T operator()(T a, T b) const {
+    if constexpr (std::is_floating_point_v<T>) {
+      return std::pow(a, b);
+    } else {
+      // By repeated squaring, in unsigned numbers, which may wrap. 1 / a^n truncates to 0 unless a is 1 or -1.
+      if (b < 0 && a != 1 && a != -1) return 0;
+      std::uint64_t power = 1;
+      auto square = static_cast<std::uint64_t>(a);
+      for (auto bits = static_cast<std::uint64_t>(b); bits != 0; bits /= 2, square *= square) {
+        if (bits % 2 == 1) power *= square;
+      }
+      return static_cast<T>(power);
+    }
+  }
+};
 
 struct Sign : OnNumbers<1> {
   template <class T>

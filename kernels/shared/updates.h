@@ -38,16 +38,19 @@ struct JudgeStep {
   StepState* step;
   const ScalerState* scaler;
   const double* squared_norm;
-  const double* other_check;  ///< May be null. It is 0 when whatever else the update reads is finite.
-  double max_grad_norm;       ///< 0 for none.
+  const double* other_squares;  ///< May be null. The sum of squares of whatever else the update reads.
+  double largest_square;        ///< That the optimizer's state can hold.
+  double max_grad_norm;         ///< 0 for none.
   double lr;
   const double* late_lr;  ///< In a graph, it takes the place of `lr`.
   double min_scale;
 
   HALFSTEP_SHARED void operator()() const {
     step->grad_norm = std::sqrt(*squared_norm);
-    step->applied = std::isfinite(step->grad_norm) && (other_check == nullptr || *other_check == 0) ? 1 : 0;
     step->clip_factor = max_grad_norm > 0 && step->grad_norm > max_grad_norm ? max_grad_norm / step->grad_norm : 1;
+    const double clipped = step->grad_norm * step->clip_factor;  // A NaN fails the comparisons too.
+    const bool others_fit = other_squares == nullptr || *other_squares <= largest_square;
+    step->applied = clipped * clipped <= largest_square && others_fit ? 1 : 0;
     step->trouble = scaler->step_trouble;
     step->scale = scaler->last_scale;
     step->lr = late_lr != nullptr ? *late_lr : lr;
@@ -72,7 +75,7 @@ struct CountStep {
   }
 };
 
-/// One parameter in a fused update. The weight has `dtype`; the rest have its widened type and lie in its order.
+/// One parameter in a fused update. Its tensors have `dtype`, which is FP32 or FP64, and lie in the weight's order.
 struct Parameter {
   void* weight = nullptr;
   DType dtype = DType::float32;
@@ -93,34 +96,40 @@ struct Parameter {
   /// Units of work: blocks, which for the other optimizers are single elements.
   HALFSTEP_SHARED std::int64_t items() const { return (size + block_length - 1) / block_length; }
 
+  /// Calls `visitor` with a value of its type.
+  template <class Visitor>
+  HALFSTEP_SHARED void visit_dtype(const Visitor& visitor) const {
+    dtype == DType::float64 ? visitor(double()) : visitor(float());
+  }
+
   HALFSTEP_SHARED void count_update() const {
     counts[0] += 1;
     counts[1] += curvature != nullptr ? 1 : 0;
   }
 };
 
-// Each rule's `bind<W>` does what is common to a parameter's items, and returns the update of one. W stores the weight.
+// Each rule's `bind<T>` does what is common to a parameter's items, and returns the update of one.
 
 struct Sgd {
   double momentum;
   double dampening;
   bool nesterov;
 
-  template <class W, class T = detail::Wide<W>>
+  template <class T>
   HALFSTEP_SHARED auto bind(const Parameter& p, const StepState& step) const {
     const bool is_first = p.counts[0] == 0;
-    return [w = static_cast<W*>(p.weight), gradient = static_cast<const T*>(p.gradient),
+    return [w = static_cast<T*>(p.weight), gradient = static_cast<const T*>(p.gradient),
             velocity = static_cast<T*>(p.first), clip = T(step.clip_factor), lr = T(step.lr * p.lr_factor),
             decay = T(p.weight_decay), mu = T(momentum), gain = T(is_first ? 1 : 1 - dampening),
             ahead = nesterov](std::int64_t i) {
-      const T weight = detail::convert<T>(w[i]);
+      const T weight = w[i];
       T g = clip * gradient[i] + decay * weight;
       if (velocity != nullptr) {
         const T v = mu * velocity[i] + gain * g;
         velocity[i] = v;
         g = ahead ? g + mu * v : v;
       }
-      w[i] = detail::convert<W>(weight - lr * g);
+      w[i] = weight - lr * g;
     };
   }
 };
@@ -135,11 +144,11 @@ struct AdamW {
   double beta2;
   double eps;
 
-  template <class W, class T = detail::Wide<W>>
+  template <class T>
   HALFSTEP_SHARED auto bind(const Parameter& p, const StepState& step) const {
     const std::int64_t t = p.counts[0] + 1;
     return
-        [w = static_cast<W*>(p.weight), gradient = static_cast<const T*>(p.gradient), m = static_cast<T*>(p.first),
+        [w = static_cast<T*>(p.weight), gradient = static_cast<const T*>(p.gradient), m = static_cast<T*>(p.first),
          v = static_cast<T*>(p.second), clip = T(step.clip_factor), rate = T(step.lr * p.lr_factor * debias(beta1, t)),
          root_debias = T(std::sqrt(debias(beta2, t))), keep = T(1 - step.lr * p.lr_factor * p.weight_decay),
          new1 = T(1 - beta1), old2 = T(beta2), new2 = T(1 - beta2), floor = T(eps)](std::int64_t i) {
@@ -149,7 +158,7 @@ struct AdamW {
           m[i] = mean;
           v[i] = square;
           const T change = rate * mean / (std::sqrt(square) * root_debias + floor);
-          w[i] = detail::convert<W>(keep * detail::convert<T>(w[i]) - change);
+          w[i] = keep * w[i] - change;
         };
   }
 };
@@ -159,21 +168,23 @@ struct AdaHessian {
   double beta2;
   double eps;
   double hessian_power;
+  double max_update;
 
   /// The usual case. If `bind` is told so, what it returns has no loop or branch, and the CPU can use vectors.
   bool is_plain(const Parameter& p) const {
     return p.block_length == 1 && p.curvature != nullptr && hessian_power == 1;
   }
 
-  template <class W, bool IsPlain = false, class T = detail::Wide<W>>
+  template <class T, bool IsPlain = false>
   HALFSTEP_SHARED auto bind(const Parameter& p, const StepState& step) const {
     const std::int64_t probed = p.counts[1] + (p.curvature != nullptr ? 1 : 0);
     // A parameter that has yet to meet a probe has no step size, and waits for one.
     const double lr = probed > 0 ? step.lr * p.lr_factor : 0;
-    return [w = static_cast<W*>(p.weight), gradient = static_cast<const T*>(p.gradient), m = static_cast<T*>(p.first),
+    return [w = static_cast<T*>(p.weight), gradient = static_cast<const T*>(p.gradient), m = static_cast<T*>(p.first),
             v = static_cast<T*>(p.second), h = static_cast<const T*>(p.curvature), size = p.size,
             length = p.block_length, stride = p.block_stride, clip = T(step.clip_factor),
-            rate = T(lr * debias(beta1, p.counts[0] + 1)), debias2 = T(probed > 0 ? debias(beta2, probed) : 1),
+            rate = T(lr * debias(beta1, p.counts[0] + 1)), longest = T(lr * max_update),
+            least_per_gradient = T(step.clip_factor / max_update), debias2 = T(probed > 0 ? debias(beta2, probed) : 1),
             keep = T(1 - lr * p.weight_decay), new1 = T(1 - beta1), old2 = T(beta2), new2 = T(1 - beta2),
             floor = T(eps), power = T(hessian_power)](std::int64_t block) {
       const std::int64_t begin =
@@ -181,14 +192,20 @@ struct AdaHessian {
       const std::int64_t count = IsPlain ? 1 : (begin + length * stride <= size || stride > 1 ? length : size - begin);
       if (IsPlain || h != nullptr) {
         T sum = 0;
-        for (std::int64_t k = 0; k < count; ++k) sum += std::fabs(h[begin + k * stride]);
-        v[block] = old2 * v[block] + new2 * (sum / T(count)) * (sum / T(count));
+        T least = 0;
+        for (std::int64_t k = 0, i = begin; k < count; ++k, i += stride) {
+          sum += std::fabs(h[i]);
+          least += least_per_gradient * std::fabs(gradient[i]) - floor;
+        }
+        const T curvature = (sum > least ? sum : least) / T(count);
+        v[block] = old2 * v[block] + new2 * curvature * curvature;
       }
       const T root = std::sqrt(v[block] * debias2);
       const T size_of_step = rate / ((IsPlain || power == 1 ? root : std::pow(root, power)) + floor);
       for (std::int64_t k = 0, i = begin; k < count; ++k, i += stride) {
         m[i] += new1 * (clip * gradient[i] - m[i]);
-        w[i] = detail::convert<W>(keep * detail::convert<T>(w[i]) - size_of_step * m[i]);
+        const T change = size_of_step * m[i];
+        w[i] = keep * w[i] - (change > longest ? longest : (change < -longest ? -longest : change));
       }
     };
   }

@@ -106,6 +106,7 @@ Tensor ResNet18::stem(const Tensor& images) const {
 }
 
 Tensor ResNet18::forward(const Tensor& images) const {
+  const Scope scope(*this);
   Tensor x = options_.recompute ? checkpoint(&ResNet18::stem, this, images) : stem(images);
   for (const auto& stage : stages_) x = (*stage)(x, options_.recompute);
   return fc_(mean(x, {2, 3}));

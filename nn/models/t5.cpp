@@ -116,6 +116,7 @@ T5::T5(T5Options options, bool draw_weights)
 T5::~T5() = default;
 
 Tensor T5::forward(const Tensor& source, const Tensor& decoder_input) const {
+  const Scope scope(*this);
   const t5::Source encoded = parts_->encode(source);
   check_tokens("the decoder's input", decoder_input, source);
   return parts_->decode(decoder_input, encoded, nullptr);

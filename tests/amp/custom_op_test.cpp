@@ -57,6 +57,39 @@ TEST_CASE("gradcheck refuses a derivative that a loss scale would change", "[ops
   }
 }
 
+TEST_CASE("in FP16 a derivative that the loss scale would change is an error", "[device]") {
+  FOR_EACH_DEVICE();
+  const hs::CustomOp clipped(
+      {.name = "clipped",
+       .forward = [](const Inputs& x) { return x[0]; },
+       .derivative = [](const Inputs&, const Tensor&, const Tensor& dy) { return Inputs{hs::clamp(dy, -2, 2)}; }});
+  const Tensor w = parameter({1}, device);
+  check_close(hs::grad(hs::sum(3 * clipped(w)), {w})[0], {2}, 0);
+  const hs::amp::Autocast autocast(hs::float16);
+  check_error([&] { hs::amp::GradScaler({.init_scale = 64}).grad(hs::matmul(clipped(w), w), {w}); },
+              {"clipped", "not linear in dy", "clip_grad_norm"});
+}
+
+TEST_CASE("a user's op may read its arguments through any pointer, and not write them", "[ops]") {
+  using Action = std::function<void(const Tensor&)>;
+  const Action nothing = [](const Tensor&) {};
+  const auto differentiate = [](const Action& forward, const Action& backward) {
+    const hs::CustomOp op(
+        {.name = "touching",
+         .forward = [&](const Inputs& x) { return forward(x[0]), 2 * x[0]; },
+         .derivative = [&](const Inputs&, const Tensor&, const Tensor& dy) { return backward(dy), Inputs{2 * dy}; }});
+    const Tensor w = parameter({3});
+    return hs::grad(hs::sum(w * w * op(w)), {w})[0];
+  };
+  const Action reads = [](const Tensor& t) { CHECK(*hs::data_ptr<float>(t) > 0); };
+  check_close(differentiate(reads, reads), {54}, 0);
+  for (const Action& writes : {Action([](const Tensor& t) { *hs::data_ptr<float>(t) = 0; }),
+                               Action([](const Tensor& t) { hs::assign(t, t + 1); })}) {
+    check_error([&] { differentiate(writes, nothing); }, {"touching", "wrote into an argument", "hs::clone"});
+    check_error([&] { differentiate(nothing, writes); }, {"touching", "wrote into an argument"});
+  }
+}
+
 TEST_CASE("mistakes in a user's op are named", "[ops]") {
   check_error([] { hs::CustomOp(cube_times("relu"))(fp64_inputs()); }, {"'relu' is a built-in op"});
   hs::OpDefinition op = cube_times("faulty");

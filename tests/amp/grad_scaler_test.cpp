@@ -67,14 +67,14 @@ TEST_CASE("H1: a Hessian-vector product is true-valued, even if the scale change
   CHECK(scaler.grad(second, {w})[0].item() == 6);
 }
 
-TEST_CASE("a pass through an overflowed create_graph pass changes no scale", "[device]") {
+TEST_CASE("a pass through a create_graph pass that was not finite changes no scale", "[device]") {
   FOR_EACH_DEVICE();
   const GradScaler scaler;
   const Tensor w = parameter({1}, device);
   const hs::amp::Autocast autocast(hs::float16);
-  const Tensor gradient = scaler.grad(hs::matmul(w, w), {w}, {.create_graph = true})[0];
+  const Tensor gradient = scaler.grad(hs::matmul(w, w) + hs::sqrt(w - 1), {w}, {.create_graph = true})[0];
   CHECK(scaler.loss_scale() == 32768);
-  // tanh hides the overflow from the loss.
+  // tanh hides the infinity from the loss.
   CHECK_FALSE(hs::all_finite(scaler.grad(hs::tanh(gradient), {w})));
   CHECK(scaler.loss_scale() == 32768);
 }

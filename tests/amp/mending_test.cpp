@@ -208,4 +208,35 @@ TEST_CASE("what FP32 would not cure is called by its name, and promotes nothing"
   CHECK(net.norm.num_batches_tracked.item() == tracked);
 }
 
+TEST_CASE("inference is mended whatever it returns", "[device]") {
+  FOR_EACH_DEVICE();
+  Chain model({1000}, device);
+  const Tensor x = hs::tensor({100, 300, 200}, {3, 1}, {.device = device});
+  const auto amp = hs::amp::initialize(model);
+  SECTION("positions") {
+    CHECK(amp.run([&] { return hs::argmax(model(x), 0); }).item() == 1);
+  }
+  SECTION("a vector") {
+    CHECK(amp.run([&] { return model(x).to_vector<double>(); }) == Values{1e5, 3e5, 2e5});
+  }
+  SECTION("a pair") {
+    CHECK(amp.run([&] { return std::pair(x, hs::max(model(x)).item()); }).second == 3e5);
+  }
+  SECTION("an overflow to -inf") {
+    check_close(amp.run([&] { return model(-x); }), {-1e5, -3e5, -2e5});
+  }
+  CHECK(kept_by(amp) == Names{"0"});
+}
+
+TEST_CASE("logits that are masked on purpose are no overflow", "[device]") {
+  FOR_EACH_DEVICE();
+  Chain model({2}, device);
+  const Tensor x = hs::tensor({1, 3}, {2, 1}, {.device = device});
+  const auto amp = hs::amp::initialize(model);
+  check_close(amp.run([&] { return hs::masked_fill(model(x), x > 2, -inf); }), {2, -inf});
+  check_close(amp.run([&] { return model(x) + hs::cast(hs::where(x > 2, -inf, 0), hs::float16); }), {2, -inf});
+  check_close(amp.run([&] { return hs::log_softmax(hs::masked_fill(model(x), x > 2, -inf), 0); }), {0, -inf});
+  CHECK(amp.promotions().empty());
+}
+
 }  // namespace test

@@ -114,9 +114,35 @@ TEST_CASE("ranks that differ, or fail alone, stop the job and say why", "[ranks]
   place.check_refused("resnet18 train --device cuda:0", 2, {"every rank on one GPU"});
 }
 
+TEST_CASE("each rank finds the others, and rank 0 alone sums", "[.][out-of-step]") {
+  const auto world = hs::optim::World::join();
+  REQUIRE(world.sum(1) == 2);
+  const Tensor w = parameter({1});
+  hs::optim::SGD optimizer({w}, {});
+  optimizer.distribute(world);
+  check_error([&] { world.rank() == 0 ? void(world.sum(1)) : optimizer.backward(hs::sum(w)); },
+              {world.rank() == 0 ? "rank 1 is in a gather" : "rank 0 is in a sum", "same order"});
+}
+
+// It sets no variable with the number of processes. Slurm's is that of the step in which it was itself started.
+TEST_CASE("ranks that prterun starts find each other, and are told when their calls differ", "[ranks]") {
+  const fs::path prterun = launcher().parent_path() / "prterun";
+  SKIP_WITHOUT(prterun);
+  Workplace place;
+  place.program = prterun;
+  place.variables["SLURM_STEP_NUM_TASKS"] = "1";
+  const Finished finished = place.run("--allow-run-as-root --map-by :oversubscribe --bind-to none --timeout 60 -n 2 '" +
+                                      fs::read_symlink("/proc/self/exe").string() + "' [out-of-step]");
+  INFO(finished.output << finished.errors);
+  CHECK(finished.status == 0);
+  check_contains(finished.output, {"All tests passed"});
+}
+
 TEST_CASE("a process that cannot reach the other ranks does not train alone", "[program]") {
   Workplace place;
-  place.variables["SLURM_STEP_NUM_TASKS"] = "4";
+  using Variables = std::map<std::string, std::string>;
+  place.variables.merge(Variables(GENERATE(Variables{{"SLURM_STEP_NUM_TASKS", "4"}}, Variables{{"PMIX_RANK", "1"}},
+                                           Variables{{"TORCHELASTIC_RUN_ID", "none"}, {"WORLD_SIZE", "2"}})));
   const Finished finished = place.run("resnet18 train --data photos --out run");
   CHECK(finished.status == 1);
   CHECK(finished.errors.find("MPI") != std::string::npos);

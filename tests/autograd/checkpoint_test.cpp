@@ -101,4 +101,53 @@ TEST_CASE("a checkpoint that cannot be run again as it was is an error") {
   CHECK((x * block.linear.bias).requires_grad());
 }
 
+TEST_CASE("a checkpoint runs again in the modes that it first ran in", "[device]") {
+  FOR_EACH_DEVICE();
+  const std::string change = GENERATE("eval", "train", "freeze", "more batches");
+  INFO(change);
+  const auto gradients = [&](bool recompute) {
+    hs::manual_seed(0);
+    SmallNet net(device);
+    hs::nn::Dropout dropout;
+    const auto train = [&](bool on) {
+      net.train(on);
+      dropout.train(on);
+    };
+    const auto block = [&](const Tensor& x) { return net(dropout(x)); };
+    train(change == "eval" || change == "freeze");
+    const Tensor x = hs::clone(net.images).set_requires_grad();
+    const Tensor loss = hs::cross_entropy(recompute ? hs::checkpoint(block, x) : block(x), net.labels);
+    train(change != "eval");
+    if (change == "freeze") net.freeze("norm");
+    if (change == "more batches") net.loss();
+    std::vector<Tensor> all = hs::grad(loss, {x, net.conv.weight});
+    CHECK(net.is_training() == (change != "eval"));
+    CHECK(net.norm.weight.requires_grad() == (change != "freeze"));
+    return all;
+  };
+  CHECK(relative_error(gradients(true), gradients(false)) == 0);
+}
+
+TEST_CASE("at O2 and O3 a checkpoint's FP32 input is recomputed as an activation", "[device]") {
+  FOR_EACH_DEVICE();
+  const Tensor w = hs::randn({64}, {.device = device, .requires_grad = true});
+  const Tensor other = hs::randn({64}, {.dtype = hs::bfloat16, .device = device});
+  const auto block = [&](const Tensor& x) { return hs::sin(x * other); };
+  const hs::amp::Policy policy = hs::amp::Policy::opt_level(GENERATE("O2", "O3"));
+  const auto gradient = [&](bool recompute) {
+    const Tensor x = w / 3;
+    const hs::amp::Autocast autocast(hs::bfloat16, {.policy = policy});
+    return hs::grad(hs::sum(recompute ? hs::checkpoint(block, x) : block(x)), {w});
+  };
+  CHECK(relative_error(gradient(true), gradient(false)) == 0);
+}
+
+TEST_CASE("a checkpoint whose captured number has changed is an error") {
+  const Tensor w = parameter({1, 2});
+  double factor = 2;
+  const Tensor y = hs::checkpoint([&](const Tensor& x) { return hs::sin(factor * x); }, w);
+  factor = 3;
+  check_error([&] { hs::backward(hs::sum(y)); }, {"checkpoint", "by value"});
+}
+
 }  // namespace test

@@ -96,7 +96,8 @@ void add_rearranging_rows(std::vector<OpRow>& rows) {
       {"masked_fill", {{{n, 9}}, {{9}, Input::mask}}, [](In x) { return masked_fill(x[0], x[1], -3); },
        per_element({9}, [](Of x, At i) { return x[1](i) != 0 ? -3 : x[0](i); })},
       {"lerp", {{{n, 9}}, {{9}}, {{n, 1}}}, [](In x) { return lerp(x[0], x[1], x[2]); },
-       [](Of x) { return oracle::map(x, [](double a, double b, double w) { return a + w * (b - a); }); }},
+       [](Of x) { return oracle::map(x, [](double a, double b, double w) {
+         return w < 0.5 ? a + w * (b - a) : b - (1 - w) * (b - a); }); }},
   });
   // clang-format on
 }

@@ -1,6 +1,8 @@
 // The op table's tensors are small. These reach the paths that only large ones take: threads, split reductions,
 // Winograd's convolution and the widening of a batch in slices.
 #include "halfstep/autograd/ops/norms.h"
+#include "halfstep/autograd/raw.h"
+#include "halfstep/kernels/cpu/padding.h"
 #include "halfstep/tests/support.h"
 
 namespace test {
@@ -265,6 +267,35 @@ TEST_CASE("N1: sums of FP16 values are not accumulated in FP16", "[device]") {
   CHECK(hs::mean(hs::ones({70000}, {.dtype = hs::float16, .device = device})).item() == 1);
   const Tensor ones = hs::ones({4096}, {.dtype = hs::bfloat16, .device = device});
   CHECK(hs::matmul(ones, ones).item() == 4096);
+}
+
+// With AMX, oneDNN reads past the end of a row whose depth is no multiple of 32.
+TEST_CASE("an infinity stays in its row of a BF16 product, at any depth", "[device]") {
+  FOR_EACH_DEVICE();
+  const std::int64_t depth = GENERATE(2, 33, 50, 100);
+  const Tensor a = hs::ones({48, depth}, {hs::bfloat16, device});
+  hs::assign(hs::narrow(hs::flatten(a), 0, 5 * depth, 1), hs::full({}, inf, {.device = device}));
+  Values expected(48, static_cast<double>(depth));
+  expected[5] = inf;
+  check_close(hs::select(hs::matmul(a, hs::ones({depth, 64}, {hs::bfloat16, device})), 1, 0), expected, 0);
+}
+
+TEST_CASE("padding a matrix's depth, as for AMX, changes no product") {
+  const bool by_columns = GENERATE(false, true);
+  const auto draw = [&](std::int64_t rows, std::int64_t columns) {
+    const auto integers = [](const hs::Shape& shape) { return hs::randint(-3, 4, shape, {hs::bfloat16}); };
+    return by_columns ? hs::transpose(integers({2, columns, rows}), 1, 2) : integers({2, rows, columns});
+  };
+  const Tensor a = draw(5, 33);
+  const Tensor b = draw(33, 7);
+  const auto padded = [](const Tensor& t, std::size_t dimension) {
+    hs::Shape shape = t.shape();
+    shape[dimension] = 64;
+    const Tensor room = hs::full(shape, nan, {hs::bfloat16});
+    const auto view = hs::kernels::cpu::padded_copy(hs::detail::view_of(t), dimension, 64, room.data());
+    return hs::detail::alias(room, view.shape, view.strides);
+  };
+  check_close(hs::matmul(padded(a, 2), padded(b, 1)), hs::matmul(a, b), 0);
 }
 
 }  // namespace test

@@ -122,4 +122,31 @@ TEST_CASE("batches give each example once, with its label", "[device]") {
   check_error([&] { hs::nn::batches(inputs, hs::arange(3)); }, {"(11, 2) and (3)"});
 }
 
+TEST_CASE("a load that is not strict says what it passed over") {
+  hs::nn::Linear layer(2, 2);
+  const hs::nn::LoadResult result = layer.load_state_dict({{"module.bias", hs::ones({2})}}, {.strict = false});
+  CHECK(result.missing == std::vector<std::string>{"bias", "weight"});
+  CHECK(result.unexpected == std::vector<std::string>{"module.bias"});
+}
+
+TEST_CASE("a tied weight loads under any one of its names") {
+  hs::nn::Sequential net;
+  const Tensor weight = net.emplace<hs::nn::Embedding>(1, 2).weight;
+  net.emplace<hs::nn::Linear>(weight);
+  CHECK(net.load_state_dict({{GENERATE("0.weight", "1.weight"), hs::ones({1, 2})}}).missing.empty());
+  check_close(weight, {1, 1}, 0);
+  const hs::StateDict untied = {{"0.weight", hs::ones({1, 2})}, {"1.weight", hs::zeros({1, 2})}};
+  check_error([&] { net.load_state_dict(untied); }, {"0.weight and 1.weight differ", "ties them"});
+}
+
+TEST_CASE("a 16-bit teacher follows its student as an FP32 one does", "[device]") {
+  FOR_EACH_DEVICE();
+  hs::nn::Linear student(hs::full({1, 1}, 2));
+  hs::nn::Linear teacher(hs::ones({1, 1}));
+  student.to(device);
+  teacher.to(device, GENERATE(hs::float16, hs::bfloat16));
+  for (int step = 0; step < 100; ++step) hs::nn::ema_update(teacher, student, 0.9997);
+  check_close(teacher.weight, hs::full({1, 1}, 2 - std::pow(0.9997, 100), {.dtype = teacher.weight.dtype()}), 0);
+}
+
 }  // namespace test
