@@ -21,7 +21,7 @@ HIDDEN = [
     r"^  ///? For the library's own use.*?(?=^\};)",
     r"^(#|\}  // namespace|namespace halfstep \{)[^\n]*$",
 ]
-BODY = r"(?<=\))((?: const)?)\s*(?::[^{};]*)? \{(?:[^\n]*\}$|\n(?: .*\n|\n)*?INDENT\}$)"
+BODY = r"(?<=\))((?: const| & noexcept)?)\s*(?::[^{};]*)? \{(?:[^\n]*\}$|\n(?: .*\n|\n)*?INDENT\}$)"
 
 
 def public_headers(header: str, found: list[str]) -> list[str]:
