@@ -328,9 +328,4 @@ void optimizers(const hs::amp::MixedPrecision& amp, const Tensor& x) {
   sgd.distribute(world);
 }
 
-void since_the_first_release(nn::Module& module, const Tensor& x) {
-  const nn::LoadResult loaded = module.load_state_dict({}, {.strict = false});
-  use(loaded.missing, loaded.unexpected, optim::AdaHessian({x}, {.max_update = 2}), hs::arange(0.0, 1.0, 0.5));
-}
-
 }  // namespace api
