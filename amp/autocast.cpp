@@ -32,8 +32,8 @@ void TableHook::require_followed(bool all_ran) const {
   };
   const auto check = [&](const auto& self, const ModuleTree& module, const std::string& path) -> void {
     const bool was_entered = module.was_entered || path.empty();
-    if (was_entered && policy.keeps_fp32(Op::leaf, path))
-      return;  // So are all the ops under it, however they are reached.
+    // All the ops under such a module are kept, however they are reached.
+    if (was_entered && policy.keeps_fp32(Op::leaf, path)) return;
     if (!was_entered && module.is_layer) {
       if (!has_run(module)) return;
       require(!policy.names(path),

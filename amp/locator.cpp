@@ -104,8 +104,9 @@ bool is_sound(const Tensor& result) {
 
 void OverflowWatch::computed(std::span<const Tensor> inputs, std::span<const Tensor> outputs) {
   // A weight's copy shows in the result of the op that reads it.
-  if (running_.empty() || !can_overflow(running_.back()) || (inputs.size() == 1 && inputs[0].impl().is_parameter))
-    return;
+  const bool copies_weight =
+      inputs.size() == 1 && inputs[0].impl().is_parameter && !running_.empty() && rule_of(running_.back()) == Rule::low;
+  if (running_.empty() || !can_overflow(running_.back()) || copies_weight) return;
   for (const Tensor& output : outputs) {
     if (output.dtype() != float16) continue;
     if (!waiting_.empty() && waiting_[0].device() != output.device()) check_waiting();

@@ -158,7 +158,7 @@ Tensor detail::alias(const Tensor& tensor, const Shape& shape, const Shape& stri
                  .role = tensor.impl().role == Role::value ? Role::value : Role::view_of_state});
 }
 
-const Tensor& detail::mark_as_state(const Tensor& tensor) {
+Tensor detail::mark_as_state(Tensor tensor) {
   tensor.impl().role = Role::state;
   return tensor;
 }

@@ -158,7 +158,7 @@ Tensor alias(const Tensor& tensor);
 Tensor alias(const Tensor& tensor, const Shape& shape, const Shape& strides, std::int64_t extra_offset = 0);
 
 /// For the owner of a parameter, a buffer or other state. It returns the tensor.
-const Tensor& mark_as_state(const Tensor& tensor);
+Tensor mark_as_state(Tensor tensor);
 
 /// `dim` as an index into `shape`, where a negative one counts from the end.
 std::size_t wrap_dim(const char* op, std::int64_t dim, const Shape& shape);

@@ -28,7 +28,7 @@ constexpr Clock::duration shortest_backoff = 80ms;
 constexpr Clock::duration longest_backoff = 2560ms;
 
 /// OpenMP counts them once, at the start.
-const int cores_at_start = omp_get_num_procs();
+const int cores_at_start = omp_get_num_procs();  // NOLINT(bugprone-throwing-static-initialization)
 
 /// Seconds for which the calling thread was ready to run but had no core, since it last asked.
 double run_queue_delay() {

@@ -99,7 +99,8 @@ struct Parameter {
   /// Calls `visitor` with a value of its type.
   template <class Visitor>
   HALFSTEP_SHARED void visit_dtype(const Visitor& visitor) const {
-    dtype == DType::float64 ? visitor(double()) : visitor(float());
+    if (dtype == DType::float64) return visitor(double());
+    visitor(float());
   }
 
   HALFSTEP_SHARED void count_update() const {

@@ -33,7 +33,7 @@ TEST_CASE("the program loads no library from the working folder", "[program][loa
   std::vector<std::string> folders = folders_searched(finished.errors);
   REQUIRE(!folders.empty());
   std::erase_if(folders, [](const fs::path& folder) { return folder.is_absolute(); });
-  CHECK(folders == std::vector<std::string>{});
+  CHECK(folders.empty());
 }
 
 }  // namespace test

@@ -235,8 +235,9 @@ TEST_CASE("a driver that cannot compile our kernels is named at the start", "[st
 
 TEST_CASE("NCCL itself takes our calls, in a job of one", "[device][nccl]") {
   FOR_EACH_DEVICE();
-  if (device.is_cpu() || is_simulated() || dlopen("libnccl.so.2", RTLD_NOW) == nullptr)
+  if (device.is_cpu() || is_simulated() || dlopen("libnccl.so.2", RTLD_NOW) == nullptr) {
     SKIP("it needs a real GPU, and NCCL");
+  }
   static JobOfOne job;
   hs::kernels::Collectives& nccl = *hs::kernels::connect(job, device);
   const Tensor a = hs::randn({4096, 4096}, {.device = device});

@@ -33,7 +33,7 @@ TEST_CASE("a thread that is held up has the rest of its work done by another") {
   const bool has_threads = hs::num_threads() == 2;
   std::atomic<std::int64_t> done = 0;
   std::int64_t done_meanwhile = 0;
-  parallel_for(count, 1, [&](std::int64_t begin, std::int64_t end) {
+  hs::kernels::cpu::run_on_team(2, 2, count, 1, [&](std::int64_t begin, std::int64_t end) {
     if (begin == 0) {
       const Clock::time_point deadline = Clock::now() + std::chrono::seconds(10);
       while (done < count - end && Clock::now() < deadline) std::this_thread::yield();

@@ -90,8 +90,9 @@ TEST_CASE("a master weight gives way to a write, and a state without one loads",
   hs::assign(w, hs::full({}, 3, {.device = device}));
   CHECK(step() == 3 - 0x1p-12);
   hs::StateDict old = optimizer.state_dict();
-  for (const char* key : {"SGD.0.master", "SGD.0.squared_norm", "scaler.op_scale", "scaler.lift_limit"})
+  for (const char* key : {"SGD.0.master", "SGD.0.squared_norm", "scaler.op_scale", "scaler.lift_limit"}) {
     CHECK(old.erase(key) == 1);
+  }
   optimizer.load_state_dict(old);
   CHECK(step() == 3 - 0x1p-12);
 }
