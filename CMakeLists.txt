@@ -68,6 +68,7 @@ target_include_directories(halfstep INTERFACE $<BUILD_INTERFACE:${halfstep_inclu
 target_compile_features(halfstep INTERFACE cxx_std_20)
 target_link_libraries(halfstep PRIVATE fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 add_subdirectory(kernels)
+add_subdirectory(apps/train)
 
 if(HALFSTEP_DATA OR HALFSTEP_APPS)
   add_subdirectory(apps/data)

@@ -4,8 +4,8 @@
 #include <cstring>
 #include <set>
 
-#include "halfstep/autograd/call.h"
-#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/dispatch/call.h"
+#include "halfstep/autograd/ops/cast.h"
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/ops/reductions.h"
 #include "halfstep/core/capture.h"
@@ -81,7 +81,7 @@ Gradients differentiate(const OpDefinition& op, const CustomCall& call, const Ba
 
   thread_local std::set<Op> known_linear;
   Gradients doubled;
-  if (call.is_scaled && !known_linear.contains(call.id) && late_values() == nullptr) {
+  if (call.is_scaled && !known_linear.contains(call.id) && graph_inputs() == nullptr) {
     const ContextGuard plain({.recording = false});
     const RngGuard same_draws;
     doubled = without_changing(op, arguments, [&] { return op.derivative(x, y, 2 * b.dy()); });

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "halfstep/amp/policy.h"
+#include "halfstep/amp/autocast/policy.h"
 
 namespace halfstep {
 

@@ -2,9 +2,9 @@
 // FP32 master, of which the weight is the rounding.
 #pragma once
 
-#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/dispatch/raw.h"
+#include "halfstep/autograd/ops/cast.h"
 #include "halfstep/autograd/ops/elementwise.h"
-#include "halfstep/autograd/raw.h"
 
 namespace halfstep::detail {
 

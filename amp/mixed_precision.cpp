@@ -2,18 +2,18 @@
 
 #include <algorithm>
 
-#include "halfstep/amp/mender.h"
-#include "halfstep/amp/scaler.h"
-#include "halfstep/amp/table_hook.h"
-#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/amp/autocast/table_hook.h"
+#include "halfstep/amp/overflow/recovery.h"
+#include "halfstep/amp/scaling/scaler.h"
+#include "halfstep/autograd/ops/cast.h"
 #include "halfstep/core/check.h"
-#include "halfstep/core/json.h"
+#include "halfstep/core/io/json.h"
 
 namespace halfstep::amp {
 
 MixedPrecision::MixedPrecision(const Policy& policy, const MixedPrecisionOptions& options,
                                std::vector<std::string> modules, std::vector<std::pair<std::string, Tensor>> parameters)
-    : impl_(std::make_shared<detail::Mender>(policy, options, std::move(modules), std::move(parameters))) {}
+    : impl_(std::make_shared<detail::OverflowRecovery>(policy, options, std::move(modules), std::move(parameters))) {}
 
 const Policy& MixedPrecision::policy() const { return impl_->policy; }
 DType MixedPrecision::dtype() const { return impl_->options.dtype; }
@@ -21,10 +21,9 @@ const GradScaler& MixedPrecision::scaler() const { return impl_->scaler; }
 const std::vector<Promotion>& MixedPrecision::promotions() const { return impl_->promotions; }
 
 void MixedPrecision::run_checked(const std::function<Tensor()>& work) const {
-  const RngState start = rng_state();
-  const detail::StepWork again{start, {}, [&](std::size_t /*only*/) { return work(); }};
-  for (bool may_mend = true;; may_mend = false) {
-    detail::Postponed side_effects;
+  const detail::StepWork again{detail::Snapshot(), {}, [&](std::size_t /*only*/) { return work(); }};
+  for (bool may_recover = true;; may_recover = false) {
+    detail::DeferredEffects side_effects;
     std::exception_ptr failure;
     bool is_suspect = true;
     try {
@@ -36,11 +35,11 @@ void MixedPrecision::run_checked(const std::function<Tensor()>& work) const {
     } catch (const NotFinite&) {
       failure = std::current_exception();
     }
-    if (!is_suspect || !may_mend || !impl_->mend(again)) {
+    if (!is_suspect || !may_recover || !impl_->recover(again)) {
       if (failure) std::rethrow_exception(failure);
       return side_effects.run();
     }
-    set_rng_state(start);
+    set_rng_state(again.start.rng);
   }
 }
 

@@ -9,14 +9,14 @@
 #include <utility>
 #include <vector>
 
-#include "halfstep/amp/autocast.h"
-#include "halfstep/amp/grad_scaler.h"
-#include "halfstep/amp/trace.h"
+#include "halfstep/amp/autocast/autocast.h"
+#include "halfstep/amp/scaling/grad_scaler.h"
+#include "halfstep/amp/trace/trace.h"
 
 namespace halfstep {
 
 namespace detail {
-class Mender;
+class OverflowRecovery;
 }
 
 namespace amp {
@@ -44,8 +44,8 @@ struct MixedPrecisionOptions {
   std::function<void(const Promotion&)> on_promotion = {};
 };
 
-/// A model's precision: its policy, which grows as overflows are mended, and its scaler. `initialize` makes one, and
-/// copies share their state.
+/// A model's precision: its policy, which grows as it recovers from overflows, and its scaler. `initialize` makes one,
+/// and copies share their state.
 ///
 /// `optimizer.step(amp, loss_of)` trains under it, and `amp.run(work)` infers. When a result is not finite they call
 /// the function again with the same random numbers to find out why, so it should have no side effects but batch norm's.
@@ -83,12 +83,12 @@ class MixedPrecision {
   // For the library's own use.
   MixedPrecision(const Policy& policy, const MixedPrecisionOptions& options, std::vector<std::string> modules,
                  std::vector<std::pair<std::string, Tensor>> parameters);
-  detail::Mender& impl() const { return *impl_; }
+  detail::OverflowRecovery& impl() const { return *impl_; }
 
  private:
   void run_checked(const std::function<Tensor()>& work) const;
 
-  std::shared_ptr<detail::Mender> impl_;
+  std::shared_ptr<detail::OverflowRecovery> impl_;
 };
 
 /// Sets an `nn::Module` up for a policy. At O3 that converts its weights to 16 bits.

@@ -2,13 +2,12 @@
 #pragma once
 
 #include <atomic>
-#include <cstdint>
 #include <memory>
 #include <string>
 #include <utility>
 #include <vector>
 
-#include "halfstep/core/tensor.h"
+#include "halfstep/autograd/context.h"
 
 namespace halfstep::detail {
 
@@ -52,7 +51,9 @@ inline ModuleTree::Tensors collect(const ModuleTree& tree, ModuleTree::Tensors M
   return all;
 }
 
-/// Stands for the set of modules that this thread has put into eval mode, so that a captured graph can notice a change.
-inline thread_local std::uintptr_t modes_digest = 0;
+inline void set_training(ModuleTree& module, bool on) {
+  if (std::exchange(module.training, on) == on) return;
+  thread_state().modes_digest += (on ? -1 : 1) * std::hash<ModuleTree*>()(&module);
+}
 
 }  // namespace halfstep::detail

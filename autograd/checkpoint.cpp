@@ -10,8 +10,6 @@
 #include "halfstep/autograd/tape.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/element.h"
-#include "halfstep/core/random.h"
-#include "halfstep/kernels/probing.h"
 
 namespace halfstep::detail {
 namespace {
@@ -32,24 +30,8 @@ double fingerprint(const Tensor& tensor) {
   return sum;
 }
 
-/// While it lives, the pinned state is as the call found it. Of two copies of one thing, the earlier wins.
-class Rewind {
- public:
-  explicit Rewind(std::vector<std::function<void()>>& swaps) : swaps_(swaps) {
-    std::for_each(swaps_.rbegin(), swaps_.rend(), [](auto& swap) { swap(); });
-  }
-  Rewind(const Rewind&) = delete;
-  Rewind& operator=(const Rewind&) = delete;
-  ~Rewind() {
-    for (auto& swap : swaps_) swap();
-  }
-
- private:
-  std::vector<std::function<void()>>& swaps_;
-};
-
 /// Keeps everything, as the tape would, and a list of it.
-struct Collector final : Keeper {
+struct Collector final : SavedTensorHooks {
   Saved keep(const Tensor& tensor) override {
     tensors.push_back(alias(tensor));
     return {tensors.back(), tensor.impl().storage->version()};
@@ -60,9 +42,9 @@ struct Collector final : Keeper {
   std::vector<Tensor> tensors;
 };
 
-class Checkpoint final : public Keeper, public std::enable_shared_from_this<Checkpoint> {
+class Checkpoint final : public SavedTensorHooks, public std::enable_shared_from_this<Checkpoint> {
  public:
-  Checkpoint(const std::vector<Tensor>& tensors, Replay replay) : replay_(std::move(replay)) {
+  Checkpoint(const std::vector<Tensor>& tensors, CallAgain call_again) : call_again_(std::move(call_again)) {
     for (const Tensor& tensor : tensors) {
       inputs_.push_back({Saved::from(tensor), tensor.defined() && tensor.requires_grad(),
                          tensor.defined() && tensor.impl().is_parameter});
@@ -77,14 +59,14 @@ class Checkpoint final : public Keeper, public std::enable_shared_from_this<Chec
 
   void watch(const Tensor& tensor) override {
     watched_.push_back({tensor.impl().storage, tensor.impl().storage->version(), tensor.shape()});
-    if (context_.keeper != nullptr) context_.keeper->watch(tensor);
+    if (start_.context.saving_hooks != nullptr) start_.context.saving_hooks->watch(tensor);
     // What an op saves depends on which of its parameters are frozen.
     if (tensor.impl().is_parameter) pin_tensor(tensor, tensor.impl());
   }
 
   void pin(const std::function<void()>& swap) override {
-    swaps_.push_back(swap);
-    if (context_.keeper != nullptr) context_.keeper->pin(swap);
+    start_.swaps.push_back(swap);
+    if (start_.context.saving_hooks != nullptr) start_.context.saving_hooks->pin(swap);
   }
 
  private:
@@ -155,35 +137,29 @@ class Checkpoint final : public Keeper, public std::enable_shared_from_this<Chec
       if (inputs.back().defined()) inputs.back().impl().is_parameter = input.is_parameter;  // O2 and O3 go by it.
     }
     Collector collector;
-    const ContextGuard guard(
-        {.replaying = true, .cast_hook = context_.cast_hook, .scope = context_.scope, .keeper = &collector});
-    const kernels::Probing as_at_first(was_probing_);
-    const Rewind rewind(swaps_);
-    const RngGuard rng_guard;
-    set_rng_state(rng_);
-    replay_(inputs);
+    const Rerun rerun(start_);
+    context().saving_hooks = &collector;
+    call_again_(inputs);
     return std::move(collector.tensors);
   }
 
-  Replay replay_;
-  /// As it was at the call. Its keeper, the enclosing checkpoint, is used only during the call.
-  Context context_ = context();
-  RngState rng_ = rng_state();
-  bool was_probing_ = kernels::Probing::is_on();
+  CallAgain call_again_;
+  /// Its hooks, those of the enclosing checkpoint, are used only during the call.
+  Snapshot start_;
   std::vector<Input> inputs_;
   std::vector<Expected> slots_;
   std::vector<Watched> watched_;
-  std::vector<std::function<void()>> swaps_;
 };
 
 }  // namespace
 
-CheckpointScope::CheckpointScope(const std::vector<Tensor>& tensors, Replay replay) : outer_(context().keeper) {
+CheckpointScope::CheckpointScope(const std::vector<Tensor>& tensors, CallAgain call_again)
+    : outer_(context().saving_hooks) {
   if (!context().recording) return;
-  keeper_ = std::make_shared<Checkpoint>(tensors, std::move(replay));
-  context().keeper = keeper_.get();
+  hooks_ = std::make_shared<Checkpoint>(tensors, std::move(call_again));
+  context().saving_hooks = hooks_.get();
 }
 
-CheckpointScope::~CheckpointScope() { context().keeper = outer_; }
+CheckpointScope::~CheckpointScope() { context().saving_hooks = outer_; }
 
 }  // namespace halfstep::detail

@@ -13,27 +13,27 @@
 namespace halfstep {
 namespace detail {
 
-struct Keeper;
-using Replay = std::function<void(const std::vector<Tensor>&)>;
+struct SavedTensorHooks;
+using CallAgain = std::function<void(const std::vector<Tensor>&)>;
 
-/// While it lives, what ops save is dropped, to be made again by `replay(tensors)`.
+/// While it lives, what ops save is dropped, to be made again by `call_again(tensors)`.
 class CheckpointScope {
  public:
-  CheckpointScope(const std::vector<Tensor>& tensors, Replay replay);
+  CheckpointScope(const std::vector<Tensor>& tensors, CallAgain call_again);
   CheckpointScope(const CheckpointScope&) = delete;
   CheckpointScope& operator=(const CheckpointScope&) = delete;
   ~CheckpointScope();
 
  private:
-  std::shared_ptr<Keeper> keeper_;
-  Keeper* outer_;
+  std::shared_ptr<SavedTensorHooks> hooks_;
+  SavedTensorHooks* outer_;
 };
 
 struct TensorIndex {
   std::size_t index;
 };
 
-/// How an argument waits for the replay: a tensor in the list, a module by reference, anything else as a copy.
+/// How an argument waits for the rerun: a tensor in the list, a module by reference, anything else as a copy.
 template <class T>
 auto hold(T&& argument, [[maybe_unused]] std::vector<Tensor>& tensors) {
   if constexpr (std::is_same_v<std::decay_t<T>, Tensor>) {

@@ -1,8 +1,9 @@
 #include "halfstep/autograd/context.h"
 
+#include <algorithm>
 #include <utility>
 
-#include "halfstep/autograd/weight_cache.h"
+#include "halfstep/autograd/dispatch/weight_cache.h"
 
 namespace halfstep {
 
@@ -18,8 +19,8 @@ NoGrad::~NoGrad() {
 
 namespace detail {
 
-Context& context() {
-  thread_local Context current;
+ThreadState& thread_state() {
+  thread_local ThreadState current;
   return current;
 }
 
@@ -28,23 +29,36 @@ const std::string& module_path() {
   return context().scope ? context().scope->path : outside;
 }
 
-Postponed::Postponed() : outer_(std::exchange(context().postponed, this)) {}
-Postponed::~Postponed() { context().postponed = outer_; }
+DeferredEffects::DeferredEffects() : outer_(std::exchange(context().deferred, this)) {}
+DeferredEffects::~DeferredEffects() { context().deferred = outer_; }
 
-void Postponed::side_effect(Effect effect) {
-  if (context().replaying) return;
-  if (context().postponed == nullptr) return effect({});
-  context().postponed->effects_.push_back(std::move(effect));
+void DeferredEffects::side_effect(Effect effect) {
+  if (context().is_rerun) return;
+  if (context().deferred == nullptr) return effect({});
+  context().deferred->effects_.push_back(std::move(effect));
 }
 
-void Postponed::run(const Tensor& veto) {
-  context().postponed = outer_;
+void DeferredEffects::run(const Tensor& veto) {
+  context().deferred = outer_;
   for (Effect& effect : std::exchange(effects_, {})) veto.defined() ? effect(veto) : side_effect(std::move(effect));
 }
 
 ContextGuard::ContextGuard(Context replacement) : saved_(std::exchange(context(), std::move(replacement))) {}
 
 ContextGuard::~ContextGuard() { context() = std::move(saved_); }
+
+Rerun::Rerun(Snapshot snapshot) : context_(std::move(snapshot.context)), swaps_(std::move(snapshot.swaps)) {
+  context().is_rerun = true;
+  context().saving_hooks = nullptr;
+  context().deferred = nullptr;
+  set_rng_state(snapshot.rng);
+  // Of two copies of one thing, the earlier wins.
+  std::for_each(swaps_.rbegin(), swaps_.rend(), [](std::function<void()>& swap) { swap(); });
+}
+
+Rerun::~Rerun() {
+  for (std::function<void()>& swap : swaps_) swap();
+}
 
 }  // namespace detail
 }  // namespace halfstep

@@ -5,12 +5,12 @@
 #include <utility>
 
 #include "halfstep/autograd/context.h"
-#include "halfstep/autograd/observer.h"
+#include "halfstep/autograd/dispatch/observer.h"
+#include "halfstep/autograd/dispatch/raw.h"
 #include "halfstep/autograd/op_scaling.h"
-#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/ops/cast.h"
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/ops/reductions.h"
-#include "halfstep/autograd/raw.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/layout.h"
 
@@ -67,8 +67,8 @@ void Pass::plan() {
             "{}: an earlier backward pass has freed this graph, from its {} on. Give that pass {{.retain_graph = "
             "true}}, run the forward pass again, or detach what is carried over from an earlier step.",
             caller_, name_of(node.op));
-    if (node.trouble.defined() && (troubles_.empty() || !troubles_.back().is(node.trouble))) {
-      troubles_.push_back(node.trouble);
+    if (node.failure.defined() && (failures_.empty() || !failures_.back().is(node.failure))) {
+      failures_.push_back(node.failure);
     }
     if (!visit.runs && !visit.is_target) continue;
     holds_fp16_ = holds_fp16_ || node.gives_fp16();

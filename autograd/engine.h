@@ -49,8 +49,8 @@ class Pass {
   bool needs_op_scales(bool create_graph) const {
     return holds_fp16_ && (create_graph || runs_any(&Node::is_from_backward));
   }
-  /// The `trouble` of each create_graph pass that the outputs come from.
-  const std::vector<Tensor>& troubles() const { return troubles_; }
+  /// The `failure` of each create_graph pass that the outputs come from.
+  const std::vector<Tensor>& failures() const { return failures_; }
 
   /// Starts from a seed for each output. Returns each target's gradient, undefined where it is zero by construction.
   /// A leaf's may still be in 16 bits.
@@ -82,7 +82,7 @@ class Pass {
   std::vector<Visit> visits_;  ///< In the tape's order.
   std::unordered_map<const Node*, std::size_t> index_;
   bool holds_fp16_ = false;
-  std::vector<Tensor> troubles_;
+  std::vector<Tensor> failures_;
   PassOptions options_;
 };
 

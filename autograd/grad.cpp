@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "halfstep/autograd/context.h"
+#include "halfstep/autograd/dispatch/raw.h"
 #include "halfstep/autograd/grad_steps.h"
-#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/ops/cast.h"
 #include "halfstep/autograd/ops/factories.h"
-#include "halfstep/autograd/raw.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/layout.h"
 

@@ -4,7 +4,7 @@
 
 #include "halfstep/autograd/context.h"
 #include "halfstep/autograd/grad.h"
-#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/ops/cast.h"
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/ops/factories.h"
 #include "halfstep/autograd/ops/reductions.h"
@@ -31,7 +31,7 @@ std::vector<Tensor> tracked(std::vector<Tensor> inputs) {
 }
 
 /// A scalar that involves the derivatives of `function` up to order `depth`.
-Tensor probe(const Function& function, const std::vector<Tensor>& inputs, int depth) {
+Tensor contract(const Function& function, const std::vector<Tensor>& inputs, int depth) {
   manual_seed(1);
   Tensor value = condense(function(inputs));
   for (int level = 0; level < depth; ++level) {
@@ -68,7 +68,7 @@ void check_linearity(const Function& function, const std::vector<Tensor>& inputs
 void check_order(const Function& function, const std::vector<Tensor>& inputs, int order,
                  const GradcheckOptions& options) {
   const std::vector<Tensor> gradients =
-      grad(probe(function, inputs, order - 1), tracked(inputs), {.allow_unused = true});
+      grad(contract(function, inputs, order - 1), tracked(inputs), {.allow_unused = true});
   auto gradient = gradients.begin();
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i].requires_grad()) continue;
@@ -77,7 +77,7 @@ void check_order(const Function& function, const std::vector<Tensor>& inputs, in
     const auto moved_by = [&](double step) {
       std::vector<Tensor> moved = inputs;
       moved[i] = detach(inputs[i] + step * direction).set_requires_grad();
-      return probe(function, moved, order - 1).item();
+      return contract(function, moved, order - 1).item();
     };
     const double numeric = (moved_by(options.eps) - moved_by(-options.eps)) / (2 * options.eps);
     const double analytic = sum(*gradient++ * direction).item();

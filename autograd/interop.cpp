@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "halfstep/autograd/raw.h"
+#include "halfstep/autograd/dispatch/raw.h"
 #include "halfstep/autograd/tape.h"
 #include "halfstep/core/capture.h"
 #include "halfstep/core/check.h"

@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "halfstep/autograd/call.h"
-#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/dispatch/call.h"
+#include "halfstep/autograd/ops/cast.h"
 
 namespace halfstep::detail {
 namespace {

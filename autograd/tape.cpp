@@ -4,8 +4,8 @@
 #include <atomic>
 
 #include "halfstep/autograd/context.h"
-#include "halfstep/autograd/observer.h"
-#include "halfstep/autograd/raw.h"
+#include "halfstep/autograd/dispatch/observer.h"
+#include "halfstep/autograd/dispatch/raw.h"
 #include "halfstep/core/check.h"
 
 namespace halfstep {
@@ -50,7 +50,7 @@ bool views_the_tape(const Tensor& output, std::span<const Tensor> inputs) {
 
 Saved Saved::from(const Tensor& tensor) {
   if (!tensor.defined()) return {};
-  if (Keeper* keeper = context().keeper) return keeper->keep(tensor);
+  if (SavedTensorHooks* saving_hooks = context().saving_hooks) return saving_hooks->keep(tensor);
   // No version counts the writes of whoever else has the address.
   Tensor data = tensor.impl().storage->is_exposed() ? copy_of(tensor, tensor.dtype()) : alias(tensor);
   if (Observer* watching = observer()) watching->kept(data);

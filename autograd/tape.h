@@ -11,7 +11,7 @@
 #include <vector>
 
 #include "halfstep/autograd/context.h"
-#include "halfstep/autograd/op.h"
+#include "halfstep/autograd/dispatch/op.h"
 #include "halfstep/core/tensor.h"
 
 namespace halfstep::detail {
@@ -35,8 +35,8 @@ struct Saved {
 };
 
 /// A checkpoint, as ops see it.
-struct Keeper {
-  virtual ~Keeper() = default;
+struct SavedTensorHooks {
+  virtual ~SavedTensorHooks() = default;
   virtual Saved keep(const Tensor& tensor) = 0;
   /// Tells it that an op read `tensor`, which must therefore stay as it is.
   virtual void watch(const Tensor& tensor) = 0;
@@ -127,7 +127,7 @@ struct Node {
   /// It was recorded by a backward pass, so its outputs are, or lead to, gradients.
   bool is_from_backward = context().in_backward;
   /// On a gradient from a scaler's create_graph pass: a device scalar that is not 0 if that pass went wrong.
-  Tensor trouble;
+  Tensor failure;
 
   // A leaf's accumulated gradient, and the number of backward passes in it.
   Tensor grad;

@@ -11,14 +11,14 @@
 namespace halfstep::detail {
 
 /// A graph freezes its kernels' arguments. These differ from step to step, so kernels read them from the device.
-struct LateValues {
+struct GraphInputs {
   Philox::Shift random;
   Philox::Shift probes;
   double lr = 0;
 };
 
 /// Their address on the device while this thread captures, and otherwise null.
-const LateValues*& late_values();
+const GraphInputs*& graph_inputs();
 
 /// A program's own kernel is recorded only if it is launched on the capture's stream. So a capture in which the
 /// program asks for a tensor's address, and never for that stream, is unfit.

@@ -40,14 +40,14 @@ void set_rng_state(const RngState& state) { own_generator = state; }
 std::uint64_t detail::dropout_stream() { return mask_stream; }
 void detail::set_dropout_stream(std::uint64_t stream) { mask_stream = stream; }
 
-const detail::LateValues*& detail::late_values() {
-  thread_local const LateValues* values = nullptr;
+const detail::GraphInputs*& detail::graph_inputs() {
+  thread_local const GraphInputs* values = nullptr;
   return values;
 }
 
 detail::Philox detail::draw_blocks(std::uint64_t blocks) {
   RngState& state = generator();
-  const Philox start{state.seed, 0, state.offset, late_values() != nullptr ? &late_values()->random : nullptr};
+  const Philox start{state.seed, 0, state.offset, graph_inputs() != nullptr ? &graph_inputs()->random : nullptr};
   state.offset += blocks;
   return start;
 }

@@ -1,9 +1,10 @@
-// A small GPT learns a text byte by byte, and goes on with it. The argument is a file; by default it is a few lines.
-#include <halfstep/halfstep.h>
+// A small GPT learns a text byte by byte, and goes on with it. The argument is a file. A stopped run resumes from
+// runs/gpt.
+#include <halfstep/apps/train/train.h>
 
 #include <fstream>
 #include <iostream>
-#include <iterator>
+#include <sstream>
 
 namespace hs = halfstep;
 
@@ -57,35 +58,30 @@ struct Gpt : hs::nn::Layer<Gpt> {
   }
 };
 
-int main(int argc, char** argv) {
+int main(int argc, char** argv) try {
   std::string text =
       "Half the bits are often enough. Small gradients vanish in them, so we scale the loss. Large activations "
       "overflow in them, so we keep those wide. The weights stay whole, and remember every little step. ";
-  if (argc > 1) {
-    std::ifstream file(argv[1], std::ios::binary);
-    text.assign(std::istreambuf_iterator<char>(file), {});
-  }
-  if (std::ssize(text) <= window) {
-    std::cerr << argv[1] << ": cannot read more than " << window << " bytes from it\n";
-    return 1;
-  }
+  if (argc > 1) text = (std::ostringstream() << std::ifstream(argv[1], std::ios::binary).rdbuf()).str();
+  if (std::ssize(text) <= window) throw hs::Error("the file is missing, or no longer than a window");
   const hs::Tensor ids =
-      hs::cast(hs::from_blob(static_cast<void*>(text.data()), {std::ssize(text)}, {.dtype = hs::uint8}), hs::int64);
+      hs::cast(hs::from_blob(static_cast<void*>(text.data()), {std::ssize(text)}, {hs::uint8}), hs::int64);
+  const auto windows = [&](const hs::train::Examples& starts, std::int64_t /*epoch*/) -> hs::train::Batch {
+    const hs::Tensor at = hs::tensor(starts, {std::ssize(starts), 1}) + hs::arange(window + 1);
+    return {hs::reshape(hs::index_select(ids, 0, hs::flatten(at)), at.shape())};
+  };
 
   Gpt model;
-  const auto amp = hs::amp::initialize(model);
   hs::optim::AdamW optimizer(model.parameters(), {.lr = 1e-2, .max_grad_norm = 1});
   const int steps = argc > 1 ? 3000 : 200;
   optimizer.set_schedule(hs::optim::cosine_schedule(steps, 20));
-  double loss = 0;
-  for (int step = 0; step < steps; ++step) {
-    const hs::Tensor at = hs::randint(ids.numel() - window, {16, 1}) + hs::arange(window + 1);
-    const hs::Tensor rows = hs::reshape(hs::index_select(ids, 0, hs::flatten(at)), at.shape());
-    const auto loss_of = [&] {
-      return hs::cross_entropy(hs::flatten(model(hs::slice(rows, 1, 0, -1)), 0, 1), hs::flatten(hs::slice(rows, 1, 1)));
-    };
-    loss = optimizer.step(amp, loss_of).loss();
-  }
+  const auto loss_of = [&](const hs::train::Batch& rows) {
+    return hs::cross_entropy(hs::transpose(model(hs::slice(rows[0], 1, 0, -1)), 1, 2), hs::slice(rows[0], 1, 1));
+  };
+  hs::train::Dataset data{ids.numel() - window, windows};
+  data.fingerprint = std::to_string(std::hash<std::string>()(text));
+  const auto run = hs::train::fit(model, optimizer, loss_of, data,
+                                  {.out = "runs/gpt", .resume = true, .batch = 16, .steps = steps, .verbose = true});
 
   const hs::NoGrad no_grad;
   hs::Tensor written = hs::narrow(ids, 0, 0, 8);
@@ -94,8 +90,9 @@ int main(int argc, char** argv) {
     const auto [best, which] = hs::topk(hs::select(hs::select(logits, 0, 0), 0, -1), 5);
     written = hs::cat({written, hs::index_select(which, 0, hs::multinomial(hs::softmax(best / 0.5, 0), 1))});
   }
-  for (const int byte : written.to_vector<int>()) {
-    std::cout << (byte >= ' ' || byte == '\n' ? static_cast<char>(byte) : ' ');
-  }
-  std::cout << "\nloss " << loss << '\n';
+  const auto sample = written.to_vector<std::uint8_t>();
+  std::cout << hs::train::printable({sample.begin(), sample.end()}) << "\nloss " << run.loss << '\n';
+} catch (const hs::Error& error) {
+  std::cerr << error.what() << '\n';
+  return 1;
 }

@@ -24,7 +24,6 @@ int main() {
   hs::optim::AdamW for_generator(generator.parameters(), {.lr = 1e-3, .beta1 = 0, .beta2 = 0.9});
   hs::optim::AdamW for_critic(critic.parameters(), {.lr = 5e-3, .beta1 = 0, .beta2 = 0.9});
   for_generator.set_schedule(hs::optim::linear_schedule(400));
-  const hs::amp::GradScaler for_slopes({.init_scale = 256});
 
   for (int step = 0; step < 2000; ++step) {
     const hs::amp::Autocast autocast(hs::float16);
@@ -35,8 +34,9 @@ int main() {
       for_generator.step();
     }
     const hs::Tensor between = hs::lerp(real, hs::detach(fake), hs::rand({batch, 1})).set_requires_grad();
-    const hs::Tensor slopes = for_slopes.grad(hs::sum(critic(between)), {between}, {.create_graph = true})[0];
-    const hs::Tensor penalty = hs::mean(hs::pow(hs::norm(slopes, 1) - 1, 2));
+    const hs::Tensor gradients =
+        for_critic.scaler().grad(hs::sum(critic(between)), {between}, {.create_graph = true})[0];
+    const hs::Tensor penalty = hs::mean(hs::pow(hs::norm(gradients, 1) - 1, 2));
     for_critic.backward(hs::mean(critic(hs::detach(fake))) - hs::mean(critic(real)) + 0.1 * penalty);
     for_critic.step();
   }

@@ -12,7 +12,7 @@
 #include "halfstep/core/driver.h"
 #include "halfstep/kernels/shared/attention.h"
 #include "halfstep/kernels/shared/batch_norm.h"
-#include "halfstep/kernels/shared/choosing.h"
+#include "halfstep/kernels/shared/conv_pool.h"
 #include "halfstep/kernels/shared/conversion.h"
 #include "halfstep/kernels/shared/cross_entropy.h"
 #include "halfstep/kernels/shared/formulas.h"
@@ -21,17 +21,17 @@
 #include "halfstep/kernels/shared/reducers.h"
 #include "halfstep/kernels/shared/rms_norm.h"
 #include "halfstep/kernels/shared/scaling.h"
+#include "halfstep/kernels/shared/topk_sampling.h"
 #include "halfstep/kernels/shared/updates.h"
-#include "halfstep/kernels/shared/window.h"
 #include "halfstep/kernels/view.h"
 
 namespace halfstep::kernels {
 
 /// Work that is the same code on every device: `items()` independent calls.
-using Job = std::variant<RandomFill, Sequence, Gather, ScatterAdd, Dropout, TopK, Sample>;
+using PerItemKernel = std::variant<RandomFill, Sequence, Gather, ScatterAdd, Dropout, TopK, Sample>;
 
 /// Likewise, for each row of a matrix. shared/rows.h says how these are written.
-using RowKernel = std::variant<RmsNorm, CrossEntropy>;
+using RowWiseKernel = std::variant<RmsNorm, CrossEntropy>;
 
 /// A few scalar decisions, made on one thread of the device.
 using Decision = std::variant<BeginPass, LiftPass, ChooseOpScale, EndPass, EndStep, JudgeStep, CountStep>;
@@ -39,7 +39,7 @@ using Decision = std::variant<BeginPass, LiftPass, ChooseOpScale, EndPass, EndSt
 /// Gives the doubles that `Backend::read_later` was asked for, waiting only for the work that came before that call.
 using Reading = std::function<std::vector<double>()>;
 
-/// Issues again the work that was captured.
+/// Launches again the work that was captured.
 using Graph = std::function<void()>;
 
 class Backend : public detail::Driver {
@@ -52,7 +52,7 @@ class Backend : public detail::Driver {
   virtual Reading read_later(const double* data, std::size_t count) = 0;
 
   virtual void copy_within(void* to, const void* from, std::size_t bytes) = 0;
-  /// Like `copy_from_host`, but it runs beside the work that has been issued, none of which may use `data`.
+  /// Like `copy_from_host`, but it runs beside the work that has been launched, none of which may use `data`.
   virtual void copy_ahead(void* data, const void* host, std::size_t bytes) = 0;
 
   /// Between these, work is recorded and not run, and whatever involves the host throws. Only a GPU can.
@@ -69,8 +69,8 @@ class Backend : public detail::Driver {
   /// Reduces the dimensions where `out` has size 1, which may be empty, then divides by `divisor` and rounds once.
   virtual void reduce(Reducer reducer, const View& out, const View& x, double divisor) = 0;
 
-  virtual void run(const Job& job) = 0;
-  virtual void for_each_row(const RowKernel& kernel) = 0;
+  virtual void run(const PerItemKernel& job) = 0;
+  virtual void for_each_row(const RowWiseKernel& kernel) = 0;
   virtual void decide(const Decision& decision) = 0;
 
   /// out (B, M, N) = a (B, M, K) b (B, K, N), plus what `out` holds if `accumulate`. `out` is row-major, and each

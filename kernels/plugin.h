@@ -6,7 +6,7 @@
 #include <memory>
 
 #include "halfstep/kernels/backend.h"
-#include "halfstep/kernels/network.h"
+#include "halfstep/kernels/comm/network.h"
 
 namespace halfstep::kernels {
 

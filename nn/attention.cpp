@@ -1,7 +1,7 @@
 #include "halfstep/nn/attention.h"
 
-#include "halfstep/autograd/ops/attention.h"
 #include "halfstep/autograd/ops/factories.h"
+#include "halfstep/autograd/ops/fused/attention.h"
 #include "halfstep/autograd/ops/matmul.h"
 #include "halfstep/autograd/ops/shapes.h"
 #include "halfstep/core/check.h"

@@ -1,6 +1,6 @@
 #include "halfstep/nn/batches.h"
 
-#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/ops/cast.h"
 #include "halfstep/autograd/ops/factories.h"
 #include "halfstep/autograd/ops/indexing.h"
 #include "halfstep/autograd/ops/shapes.h"

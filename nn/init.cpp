@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/ops/cast.h"
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/ops/factories.h"
 #include "halfstep/core/check.h"
@@ -18,7 +18,8 @@ void overwrite(const Tensor& parameter, const Tensor& values) {
 
 /// The fan-out for dimension 0, and the fan-in for 1.
 double fan(const Tensor& weight, std::int64_t dim) {
-  require(weight.dim() >= 2 && weight.numel() > 0, "init: needs a matrix or a filter, got shape {}", weight.shape());
+  require(weight.dim() >= 2 && weight.numel() > 0, "init: needs a matrix or a convolution's weight, got shape {}",
+          weight.shape());
   return static_cast<double>(weight.numel()) / static_cast<double>(weight.size(1 - dim));
 }
 

@@ -2,10 +2,10 @@
 
 #include <cmath>
 
-#include "halfstep/autograd/ops/copies.h"
-#include "halfstep/autograd/ops/dropout.h"
+#include "halfstep/autograd/ops/cast.h"
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/ops/factories.h"
+#include "halfstep/autograd/ops/fused/dropout.h"
 #include "halfstep/autograd/ops/indexing.h"
 #include "halfstep/autograd/ops/matmul.h"
 #include "halfstep/autograd/ops/shapes.h"
@@ -71,7 +71,7 @@ Tensor Conv1d::forward(const Tensor& x) const {
   return conv1d(x, weight, {bias, options_.stride, options_.padding, options_.dilation, options_.groups});
 }
 
-// Its filter is that of the convolution that goes the other way.
+// Its weight is that of the convolution that goes the other way.
 ConvTranspose2d::ConvTranspose2d(std::int64_t inputs, std::int64_t outputs, Size2d kernel,
                                  const ConvTranspose2dOptions& options)
     : weight(add_parameter("weight", initial_filter("ConvTranspose2d", outputs, inputs, kernel, options.groups))),

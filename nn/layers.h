@@ -3,8 +3,8 @@
 
 #include <cstdint>
 
-#include "halfstep/autograd/ops/norms.h"
-#include "halfstep/autograd/ops/windows.h"
+#include "halfstep/autograd/ops/fused/norms.h"
+#include "halfstep/autograd/ops/nn/conv_pool.h"
 #include "halfstep/nn/module.h"
 
 namespace halfstep::nn {

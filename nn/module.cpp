@@ -4,11 +4,11 @@
 #include <optional>
 #include <unordered_set>
 
+#include "halfstep/amp/autocast/table_hook.h"
 #include "halfstep/amp/module_tree.h"
-#include "halfstep/amp/table_hook.h"
 #include "halfstep/autograd/tape.h"
 #include "halfstep/core/check.h"
-#include "halfstep/core/glob.h"
+#include "halfstep/core/io/glob.h"
 
 namespace halfstep {
 
@@ -21,6 +21,16 @@ NamedTensors each_once(NamedTensors named) {
   std::unordered_set<const TensorImpl*> seen;
   std::erase_if(named, [&](const auto& entry) { return !seen.insert(&entry.second.impl()).second; });
   return named;
+}
+
+NamedTensors matching(const char* caller, const ModuleTree& tree, const std::string& glob) {
+  NamedTensors chosen = collect(tree, &ModuleTree::parameters);
+  std::vector<std::string> names;
+  for (const auto& [name, parameter] : chosen) names.push_back(name);
+  std::erase_if(chosen, [&](const auto& entry) { return !glob_covers(glob, entry.first); });
+  if (chosen.empty() && !names.empty())
+    fail("{}: '{}' matches no parameter. {}", caller, glob, nearest_names(glob, names));
+  return chosen;
 }
 
 void check_name(const ModuleTree& tree, const std::string& name) {
@@ -134,6 +144,12 @@ std::vector<Tensor> Module::parameters() const {
   return list;
 }
 
+std::vector<Tensor> Module::parameters(const std::string& glob) const {
+  std::vector<Tensor> list;
+  for (const auto& [name, parameter] : each_once(matching("parameters", *tree_, glob))) list.push_back(parameter);
+  return list;
+}
+
 std::vector<std::string> Module::module_names() const {
   std::vector<std::string> names;
   for_each_module(*tree_, [&](const std::string& path, const ModuleTree& /*module*/) {
@@ -143,14 +159,12 @@ std::vector<std::string> Module::module_names() const {
 }
 
 void Module::train(bool on) {
-  for_each_module(*tree_, [on](const std::string& /*path*/, ModuleTree& module) {
-    if (std::exchange(module.training, on) != on) modes_digest += (on ? -1 : 1) * std::hash<ModuleTree*>()(&module);
-  });
+  for_each_module(*tree_, [on](const std::string& /*path*/, ModuleTree& module) { set_training(module, on); });
 }
 
 bool Module::is_training() const {
-  if (Keeper* keeper = context().keeper) {
-    keeper->pin([tree = tree_, other = tree_->training]() mutable { std::swap(tree->training, other); });
+  if (SavedTensorHooks* saving_hooks = context().saving_hooks) {
+    saving_hooks->pin([tree = tree_, other = tree_->training]() mutable { std::swap(tree->training, other); });
   }
   if (tree_->training) require_mode_follows_model(*tree_);
   return tree_->training;
@@ -160,13 +174,7 @@ bool Module::is_frozen() const { return tree_->frozen && std::ranges::none_of(pa
 void Module::stay_wide() { tree_->stays_wide = true; }
 
 void Module::freeze(const std::string& glob) {
-  const NamedTensors all = collect(*tree_, &ModuleTree::parameters);
-  const auto matches = [&](const auto& entry) { return glob_covers(glob, entry.first); };
-  if (!all.empty() && std::ranges::none_of(all, matches)) {
-    std::vector<std::string> names;
-    for (const auto& [name, parameter] : all) names.push_back(name);
-    fail("freeze: '{}' matches no parameter. {}", glob, nearest_names(glob, names));
-  }
+  matching("freeze", *tree_, glob);
   for_each_module(*tree_, [&](const std::string& path, ModuleTree& module) {
     for (const auto& [name, parameter] : module.parameters) {
       if (!glob_covers(glob, join_names(path, name))) continue;

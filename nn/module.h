@@ -35,6 +35,8 @@ class Module {
 
   /// These list a tied tensor once, and frozen parameters too.
   std::vector<Tensor> parameters() const;
+  /// Those that a shell-style glob matches, by their own name or a module's. It throws if there are none.
+  std::vector<Tensor> parameters(const std::string& glob) const;
   NamedTensors named_parameters() const;
   NamedTensors named_buffers() const;
 

@@ -5,10 +5,10 @@
 
 #include "halfstep/amp/master_weights.h"
 #include "halfstep/amp/module_tree.h"
-#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/dispatch/raw.h"
+#include "halfstep/autograd/ops/cast.h"
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/ops/reductions.h"
-#include "halfstep/autograd/raw.h"
 #include "halfstep/autograd/tape.h"
 #include "halfstep/core/check.h"
 #include "halfstep/nn/module.h"

@@ -1,82 +1,91 @@
 #include "halfstep/optim/curvature.h"
 
-#include <array>
-
-#include "halfstep/autograd/ops/elementwise.h"
+#include "halfstep/autograd/grad_steps.h"
 #include "halfstep/core/capture.h"
 #include "halfstep/core/check.h"
-#include "halfstep/core/random.h"
-#include "halfstep/kernels/probing.h"
 #include "halfstep/optim/optimizer_core.h"
 
-namespace halfstep::detail {
-namespace {
+namespace halfstep {
 
-void add_or_keep(Tensor& total, const Tensor& addend) {
-  if (total.defined()) {
-    add_into(total, addend);
-  } else {
-    total = addend;
-  }
-}
+using namespace detail;
 
-}  // namespace
-
-Curvature::Curvature(std::int64_t probes, std::int64_t update_every, bool needs_tiny_values)
-    : probes_(probes), update_every_(update_every), needs_tiny_values_(needs_tiny_values), seed_(rng_state().seed) {
-  scaler_.impl().attach();
-}
-
-Curvature::~Curvature() { scaler_.impl().detach(); }
-
-// Probes have streams of their own, so they disturb no other random numbers, and can be made again instead of kept.
-Tensor Curvature::signs(const Tensor& gradient, std::size_t slot, std::int64_t draw) const {
-  Tensor z = empty(gradient.shape(), gradient.dtype(), gradient.device(), gradient.strides());
-  const Philox philox{seed_, std::uint64_t{1} << 63 | draw, std::uint64_t{slot} << 40,
-                      late_values() != nullptr ? &late_values()->probes : nullptr};
+// Each set has a Philox stream of its own, and each parameter its own part of that.
+Tensor optim::BackwardGraph::signs_for(std::size_t parameter, std::int64_t probe) const {
+  const std::int64_t probes = curvature_->options.probes;
+  require(probe >= 0 && probe < probes, "{}: there is no probe {}, since its CurvatureOptions have .probes = {}",
+          curvature_->optimizer, probe, probes);
+  const Tensor& like = gradients_.at(parameter);
+  Tensor z = empty(like.shape(), like.dtype(), like.device(), like.strides());
+  const Philox philox{curvature_->seed, std::uint64_t{1} << 63 | (step_ * probes + probe),
+                      std::uint64_t{slots_[parameter]} << 40,
+                      graph_inputs() != nullptr ? &graph_inputs()->probes : nullptr};
   if (z.numel() > 0) backend_of(z).run(kernels::RandomFill{kernels::RandomFill::Kind::signs, flat_of(z), philox});
   return z;
 }
 
+std::vector<Tensor> optim::BackwardGraph::signs(std::int64_t probe) const {
+  std::vector<Tensor> all(parameters_.size());
+  for (std::size_t i = 0; i < all.size(); ++i) all[i] = signs_for(i, probe);
+  return all;
+}
+
+std::vector<Tensor> optim::BackwardGraph::hessian_times(std::vector<Tensor> vectors,
+                                                        const halfstep::BackwardOptions& options) const {
+  require(vectors.size() == parameters_.size(), "hessian_times: needs a vector for each of {} parameters, got {}",
+          parameters_.size(), vectors.size());
+  ScaledRun run = *run_;
+  run.retain_graph = run.retain_graph || options.retain_graph;
+  std::vector<Tensor> varying;  // A gradient that is off the tape is a constant.
+  for (std::size_t i = 0; i < vectors.size(); ++i) {
+    require(vectors[i].shape() == parameters_[i].shape() && vectors[i].device() == parameters_[i].device(),
+            "hessian_times: vector {} must have shape {} on {}, got {} on {}", i, parameters_[i].shape(),
+            parameters_[i].device(), vectors[i].shape(), vectors[i].device());
+    if (!gradients_[i].requires_grad()) continue;
+    varying.push_back(gradients_[i]);
+    run.grad_outputs.push_back(std::move(vectors[i]));
+  }
+  if (varying.empty()) return with_zeros(std::vector<Tensor>(vectors.size()), parameters_);
+  Pass pass("hessian_times", varying, parameters_);
+  return with_zeros(curvature_->scaler.impl().run(pass, std::move(run)).gradients, parameters_);
+}
+
+namespace detail {
+
+Curvature::Curvature(std::string optimizer, const optim::CurvatureOptions& options)
+    : optimizer(std::move(optimizer)), options(options) {
+  require_positive(this->optimizer, "probes", static_cast<double>(options.probes));
+  require_positive(this->optimizer, "update_every", static_cast<double>(options.update_every));
+  scaler.impl().attach();
+}
+
 std::vector<Tensor> Curvature::estimate(const std::vector<Slot>& slots, const std::vector<Tensor>& gradients,
-                                        std::int64_t step, const ScaledRun& like) const {
-  // A gradient that is off the tape is a constant, and has no curvature.
-  std::vector<std::size_t> varying;
-  std::vector<Tensor> outputs;
-  std::vector<Tensor> parameters;
+                                        std::int64_t step, const ScaledRun& run, const Estimator& estimator) const {
+  optim::BackwardGraph graph;
+  graph.curvature_ = this;
+  graph.run_ = &run;
+  graph.step_ = step;
   for (std::size_t i = 0; i < slots.size(); ++i) {
-    if (!gradients[i].defined() || !gradients[i].requires_grad()) continue;
-    varying.push_back(i);
-    outputs.push_back(gradients[i]);
-    parameters.push_back(slots[i].parameter);
+    if (!gradients[i].defined()) continue;
+    graph.slots_.push_back(i);
+    graph.parameters_.push_back(slots[i].parameter);
+    graph.gradients_.push_back(gradients[i]);
   }
+  std::vector<Tensor> found = estimator(graph);
+  require(found.size() == graph.slots_.size(),
+          "{}: estimate_curvature must give a tensor for each of {} parameters, got {}", optimizer, graph.slots_.size(),
+          found.size());
 
-  std::vector<Tensor> means(slots.size());
-  const kernels::Probing probing;
-  for (std::int64_t probe = 0; probe < probes_ && !varying.empty(); ++probe) {
-    const std::int64_t draw = step * probes_ + probe;
-    ScaledRun run = like;
-    run.retain_graph = like.retain_graph || probe + 1 < probes_;
-    for (const std::size_t i : varying) run.grad_outputs.push_back(signs(gradients[i], i, draw));
-    Pass pass("AdaHessian", outputs, parameters);
-    const std::vector<Tensor> products = scaler_.impl().run(pass, std::move(run)).gradients;
-
-    for (std::size_t k = 0; k < varying.size(); ++k) {
-      const Tensor& hz = products[k];
-      if (!hz.defined()) continue;
-      const Tensor z = signs(outputs[k], varying[k], draw);
-      map_into(hz, kernels::formula::Product(), hz.dtype(),
-               std::array{view_of(hz), view_of(z), constant_view(1 / static_cast<double>(probes_), hz.shape())});
-      add_or_keep(means[varying[k]], hz);
-    }
+  std::vector<Tensor> estimates(slots.size());
+  for (std::size_t k = 0; k < found.size(); ++k) {
+    const Tensor& like = graph.gradients_[k];
+    require(found[k].shape() == like.shape() && found[k].device() == like.device(),
+            "{}: its curvature {} must have shape {} on {}, got {} on {}", optimizer, k, like.shape(), like.device(),
+            found[k].shape(), found[k].device());
+    const bool fits =
+        found[k].is_sole_owner() && found[k].dtype() == like.dtype() && has_strides(found[k], like.strides());
+    estimates[graph.slots_[k]] = fits ? found[k] : copy_of(found[k], like.dtype(), like.strides());
   }
-  for (std::size_t i = 0; i < slots.size(); ++i) {
-    const Tensor& g = gradients[i];
-    if (g.defined() && !means[i].defined()) {
-      means[i] = zeros_with_strides(g.shape(), g.dtype(), g.device(), g.strides());
-    }
-  }
-  return means;
+  return estimates;
 }
 
 void Curvature::accumulate(std::vector<Slot>& slots, const std::vector<Tensor>& gradients,
@@ -89,25 +98,27 @@ void Curvature::accumulate(std::vector<Slot>& slots, const std::vector<Tensor>& 
       slot.curvature = {};
     }
     ++slot.own_passes;
-    if (!estimates.empty() && estimates[i].defined()) add_or_keep(slot.curvature, estimates[i]);
+    if (estimates.empty() || !estimates[i].defined()) continue;
+    slot.curvature.defined() ? add_into(slot.curvature, estimates[i]) : void(slot.curvature = estimates[i]);
   }
 }
 
-Tensor Curvature::check(const std::vector<Slot>& slots, Device device) {
+Tensor Curvature::check(const std::vector<Slot>& slots, Device device) const {
   std::vector<Tensor> estimates;
   for (const Slot& slot : slots) {
     const Tensor& parameter = slot.parameter;
     if (!parameter.grad().defined()) continue;
     require(parameter.impl().edge.node->passes == slot.own_passes,
-            "AdaHessian: the gradient of a parameter of shape {} came from another backward pass, which measured no "
+            "{}: the gradient of a parameter of shape {} came from another backward pass, which measured no "
             "curvature. Call zero_grad(), then optimizer.backward(loss) or hs::optim::backward(loss, {{...}}).",
-            parameter.shape());
+            optimizer, parameter.shape());
     require(!slot.curvature.defined() ||
                 (slot.curvature.device() == device && slot.curvature.dtype() == parameter.grad().dtype()),
-            "AdaHessian: the model was moved between backward and step. Call zero_grad(), then backward again.");
+            "{}: the model was moved between backward and step. Call zero_grad(), then backward again.", optimizer);
     estimates.push_back(slot.curvature);
   }
   return sum_of_squares(estimates, device);
 }
 
-}  // namespace halfstep::detail
+}  // namespace detail
+}  // namespace halfstep

@@ -8,16 +8,17 @@
 #include <vector>
 
 #include "halfstep/amp/mixed_precision.h"
+#include "halfstep/optim/backward_graph.h"
+#include "halfstep/optim/distributed/world.h"
 #include "halfstep/optim/schedules.h"
-#include "halfstep/optim/world.h"
 
 namespace halfstep {
 
 namespace detail {
 struct OptimizerCore;
 struct Slot;
-class Stepper;
-class Verdict;
+class Step;
+class StepStatus;
 }  // namespace detail
 
 namespace optim {
@@ -40,7 +41,7 @@ struct GroupOptions {
 /// What became of a step. Asking waits for the device.
 class StepResult {
  public:
-  explicit StepResult(std::shared_ptr<detail::Verdict> verdict) : verdict_(std::move(verdict)) {}
+  explicit StepResult(std::shared_ptr<detail::StepStatus> status) : status_(std::move(status)) {}
 
   bool applied() const;
   /// Over all groups, before clipping.
@@ -55,7 +56,7 @@ class StepResult {
   double probe_scale() const;
 
  private:
-  std::shared_ptr<detail::Verdict> verdict_;
+  std::shared_ptr<detail::StepStatus> status_;
 };
 
 /// One parameter's share of a step.
@@ -64,6 +65,9 @@ struct Update {
   /// has the parameter's shape unless another is given.
   Tensor state(const std::string& name, const std::optional<Shape>& shape = {}) const;
 
+  /// `lr` as a scalar on the parameter's device, where a captured graph reads it anew at each step.
+  Tensor lr_on_device() const;
+
   /// During the update, a 16-bit parameter holds its FP32 master, so small steps add up.
   Tensor parameter;
   /// True-valued, finite and clipped.
@@ -71,7 +75,10 @@ struct Update {
   /// With the schedule's and the group's factors.
   double lr;
   double weight_decay;
+  /// The sum of `estimate_curvature` over the step's micro-batches. It is undefined in a step that has none.
+  Tensor curvature;
   detail::Slot* slot;
+  detail::OptimizerCore* core;
 };
 
 struct OptimizerOptions {
@@ -80,9 +87,27 @@ struct OptimizerOptions {
   double lr = 1e-3;
   double weight_decay = 0;
   double max_grad_norm = 0;
+  /// For an optimizer that overrides `estimate_curvature`.
+  std::optional<CurvatureOptions> curvature = {};
+  /// Lets a `StepGraph` capture the update. That must then read no value from the device, and keep all that changes in
+  /// `state`. It is also called for a step that is skipped, in which `assign` writes nothing.
+  bool capturable = false;
 };
 
-/// Loss scaling, skipping, clipping, groups, schedules and saved state. A subclass adds the update.
+/// Loss scaling, skipping, clipping, groups, schedules and saved state. A subclass adds the update:
+///
+///   struct SignSgd : hs::optim::Optimizer {
+///     explicit SignSgd(const std::vector<hs::Tensor>& parameters)
+///         : Optimizer(parameters, {.name = "SignSgd", .lr = 1e-3, .capturable = true}) {}
+///
+///     void update(const std::vector<hs::optim::Update>& updates) override {
+///       for (const hs::optim::Update& u : updates) {
+///         const hs::Tensor m = u.state("momentum");
+///         hs::assign(m, 0.9 * m + 0.1 * u.gradient);
+///         hs::assign(u.parameter, u.parameter - u.lr_on_device() * hs::sign(m));
+///       }
+///     }
+///   };
 ///
 /// An optimizer that is given a scaler always uses it. Otherwise it has its own, and uses that when a graph holds FP16.
 class Optimizer {
@@ -100,8 +125,8 @@ class Optimizer {
   StepResult step();
 
   /// A whole step under `amp`'s autocast and scaler: `loss_of()`, `backward` and `step`. If the loss is not finite, or
-  /// the gradients are not even at scale 1, `amp` mends the overflow and the step is taken again. It waits for the
-  /// device. If it throws, the weights, gradients and running statistics are as they were.
+  /// the gradients are not even at scale 1, `amp` recovers from the overflow and the step is taken again. It waits for
+  /// the device. If it throws, the weights, gradients and running statistics are as they were.
   StepResult step(const amp::MixedPrecision& amp, const std::function<Tensor()>& loss_of);
   /// The same for micro-batches, where `loss_of(i)` has `weights[i]`. One rank of several may have none.
   StepResult step(const amp::MixedPrecision& amp, const std::vector<double>& weights,
@@ -133,24 +158,24 @@ class Optimizer {
   /// otherwise, this or the next step throws.
   void load_state_dict(const StateDict& state);
 
-  /// For the library's own use.
-  detail::OptimizerCore& core() const { return *core_; }
-  /// From now on it and `amp` have one scaler.
-  void join(const amp::MixedPrecision& amp, bool expects_autocast = false);
-
  protected:
   Optimizer(const std::vector<Tensor>& parameters, const OptimizerOptions& options,
             const std::optional<amp::GradScaler>& scaler = {});
 
   /// Called for each applied step, with no tape and no autocast. Write new values with `assign`.
   virtual void update(const std::vector<Update>& updates) = 0;
+  /// With `.curvature` among the options, it is called after each backward pass of a step that is due. It returns a
+  /// tensor in the shape of each of the graph's parameters, which is linear in the loss, as z * Hz is.
+  virtual std::vector<Tensor> estimate_curvature(const BackwardGraph& graph);
+
+ public:
+  /// For the library's own use.
+  detail::OptimizerCore& core() const { return *core_; }
+  /// From now on it and `amp` have one scaler.
+  void join(const amp::MixedPrecision& amp, bool expects_autocast = false);
 
  private:
-  friend class detail::Stepper;
-
-  // The two halves of `step`. The first is all on the device, so a graph can hold it.
-  void issue_update(const Tensor& loss);
-  StepResult read_verdict();
+  friend class detail::Step;
 
   std::unique_ptr<detail::OptimizerCore> core_;
 };

@@ -6,9 +6,9 @@
 #include <string>
 #include <vector>
 
-#include "halfstep/amp/scaler.h"
-#include "halfstep/optim/averager.h"
+#include "halfstep/amp/scaling/scaler.h"
 #include "halfstep/optim/curvature.h"
+#include "halfstep/optim/distributed/gradient_reducer.h"
 #include "halfstep/optim/optimizer.h"
 
 namespace halfstep::detail {
@@ -28,15 +28,15 @@ struct Slot {
   Tensor master = {};
   std::pair<std::uint64_t, std::uint64_t> rounded = {};
 
-  // Since the last step, for AdaHessian: the backward passes that it made itself, and the sum of z * Hz.
+  // Since the last step, with a curvature: the optimizer's own backward passes, and the sum of their estimates.
   std::int64_t own_passes = 0;
   Tensor curvature = {};
 };
 
 /// A step's record, which reaches the host when somebody first asks for it.
-class Verdict {
+class StepStatus {
  public:
-  explicit Verdict(kernels::Reading reading) : reading_(std::move(reading)) {}
+  explicit StepStatus(kernels::Reading reading) : reading_(std::move(reading)) {}
   const kernels::StepState& get();
 
  private:
@@ -50,10 +50,15 @@ struct OptimizerCore {
   OptimizerCore& operator=(const OptimizerCore&) = delete;
   ~OptimizerCore() { scaler.impl().detach(); }
 
-  optim::World world() const { return averager ? averager->world() : optim::World(); }
+  optim::World world() const { return reducer ? reducer->world() : optim::World(); }
 
   /// After an update's kernels: tells the tape and the cache of copies that the parameter has new values.
   static void note_written(const Slot& slot);
+
+  /// Runs `update` with each 16-bit parameter's handle on its FP32 master, then rounds the masters into the parameters.
+  static void on_master_weights(const std::vector<optim::Update>& updates, const std::function<void()>& update);
+  /// Throws after an update that wrote `m = 0.9 * m + g`, which points a handle elsewhere and leaves the state alone.
+  void require_state_written() const;
 
   void use_scaler(const amp::GradScaler& other);
   /// Throws if the parameters' `squared_norms` are `saved` in another order.
@@ -73,7 +78,7 @@ struct OptimizerCore {
   amp::GradScaler pass_scaler;
 
   DeviceStruct<kernels::StepState> step{kernels::StepState()};
-  std::shared_ptr<Verdict> latest = std::make_shared<Verdict>(step.read_later());
+  std::shared_ptr<StepStatus> latest = std::make_shared<StepStatus>(step.read_later());
 
   /// From `load_state_dict` to the next step, since the weights may be loaded in between.
   std::vector<double> saved_norms;
@@ -81,12 +86,14 @@ struct OptimizerCore {
   /// Counts the times that its tensors were replaced, which ends any graph that uses them.
   std::int64_t generation = 0;
 
-  /// The update obeys the verdict and clips on the device, so the host calls it without waiting.
+  /// The update obeys the step's status and clips on the device, so the host calls it without waiting.
   bool is_fused = false;
-  /// Only AdaHessian has one.
+  /// Its update has called `lr_on_device`.
+  bool reads_lr_on_device = false;
+  /// If the options ask for one.
   std::unique_ptr<Curvature> curvature;
   /// Only with several ranks.
-  std::unique_ptr<Averager> averager;
+  std::unique_ptr<GradientReducer> reducer;
 };
 
 }  // namespace halfstep::detail

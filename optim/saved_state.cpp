@@ -1,6 +1,6 @@
 // An optimizer's state as named tensors. With NAME for the optimizer's name and I for a parameter's position:
 //
-//   steps, skips_in_a_row, lr, scaler.*     and, for AdaHessian, probe_scaler.* and probe_seed
+//   steps, skips_in_a_row, lr, scaler.*     and, with a curvature, probe_scaler.* and probe_seed
 //   NAME.I.shape, NAME.I.squared_norm       the parameter's, as checks
 //   NAME.I.master                           the FP32 values behind a 16-bit parameter
 //   NAME.I.state.*                          whatever the update keeps
@@ -91,8 +91,8 @@ StateDict Optimizer::state_dict() const {
                      {"lr", number_to_save(core_->options.lr)}};
   core_->scaler.impl().save(state, "scaler.");
   if (const auto& curvature = core_->curvature) {
-    curvature->scaler().impl().save(state, "probe_scaler.");
-    state["probe_seed"] = tensor(std::vector{static_cast<std::int64_t>(curvature->seed())}, {});
+    curvature->scaler.impl().save(state, "probe_scaler.");
+    state["probe_seed"] = tensor(std::vector{static_cast<std::int64_t>(curvature->seed)}, {});
   }
   for (std::size_t i = 0; i < core_->slots.size(); ++i) {
     const Slot& slot = core_->slots[i];
@@ -130,9 +130,9 @@ void Optimizer::load_state_dict(const StateDict& state) {
   if (core.curvature) {
     const auto seed = state.find("probe_seed");
     require(seed != state.end() && seed->second.numel() == 1, "load_state_dict: the state has no number 'probe_seed'");
-    Scaler& probe_scaler = core.curvature->scaler().impl();
+    Scaler& probe_scaler = core.curvature->scaler.impl();
     probe_scaler.write(probe_scaler.parse(state, "probe_scaler."));
-    core.curvature->set_seed(seed->second.to_vector<std::int64_t>()[0]);
+    core.curvature->seed = seed->second.to_vector<std::int64_t>()[0];
   }
   for (std::size_t i = 0; i < slots.size(); ++i) {
     core.slots[i].state = std::move(slots[i]);
@@ -144,7 +144,7 @@ void Optimizer::load_state_dict(const StateDict& state) {
   core.options.lr = lr;
   ++core.generation;
   core.step.write(step);
-  core.latest = std::make_shared<Verdict>(core.step.read_later());
+  core.latest = std::make_shared<StepStatus>(core.step.read_later());
 }
 
 }  // namespace optim

@@ -1,4 +1,4 @@
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
 add_library(halfstep_data ${sources})
 add_library(halfstep::data ALIAS halfstep_data)
 halfstep_configure(halfstep_data)
@@ -11,7 +11,7 @@ target_link_libraries(halfstep_data PUBLIC halfstep PRIVATE
 
 set(sample ${PROJECT_SOURCE_DIR}/third_party/fashion-mnist)
 file(GLOB sample_files ${sample}/*.gz)
-set_source_files_properties(sample.cpp PROPERTIES
+set_source_files_properties(images/sample.cpp PROPERTIES
   COMPILE_DEFINITIONS HALFSTEP_SAMPLE_FOLDER="${sample}" OBJECT_DEPENDS "${sample_files}")
 
 if(HALFSTEP_ICONV_LIBRARY)

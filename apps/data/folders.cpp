@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "halfstep/apps/data/text_file.h"
+#include "halfstep/apps/data/text/text_file.h"
 
 namespace halfstep::data {
 

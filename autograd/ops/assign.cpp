@@ -2,8 +2,9 @@
 #include <unordered_set>
 #include <utility>
 
-#include "halfstep/autograd/call.h"
-#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/dispatch/call.h"
+#include "halfstep/autograd/ops/cast.h"
+#include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/core/layout.h"
 
 namespace halfstep {
@@ -52,6 +53,13 @@ void check_write_is_seen(std::size_t i, const Tensor& tensor) {
       i);
 }
 
+/// Whether to write, as a boolean that stays on the device.
+Tensor gate_for(const std::vector<Tensor>& must_be_finite) {
+  const Tensor& wanted = *context().write_if;
+  if (must_be_finite.empty()) return wanted;
+  return logical_and(wanted, finite_check(must_be_finite, wanted.device()) == 0);
+}
+
 }  // namespace
 
 // NOLINTNEXTLINE(performance-unnecessary-value-param): a temporary that is taken by value has no second handle.
@@ -75,10 +83,11 @@ bool assign(std::vector<Tensor> tensors, const std::vector<Tensor>& values) {
     staged.push_back(may_overlap || value.dtype() != tensor.dtype() ? copy_of(value, tensor.dtype()) : value);
     if (tensor.requires_grad() && tensor.impl().role != Role::value) for_trainable.push_back(staged.back());
   }
-  if (!all_finite(for_trainable)) return false;
+  const Tensor gate = context().write_if != nullptr ? gate_for(for_trainable) : Tensor();
+  if (!gate.defined() && !all_finite(for_trainable)) return false;
 
   for (std::size_t i = 0; i < tensors.size(); ++i) {
-    copy_into(tensors[i], staged[i]);
+    copy_into(tensors[i], gate.defined() ? where(gate, staged[i], alias(tensors[i])) : staged[i]);
     tensors[i].impl().storage->mark_written();
   }
   return true;

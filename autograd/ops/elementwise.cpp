@@ -5,8 +5,8 @@
 #include <limits>
 #include <numbers>
 
-#include "halfstep/autograd/call.h"
-#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/dispatch/call.h"
+#include "halfstep/autograd/ops/cast.h"
 #include "halfstep/autograd/ops/factories.h"
 #include "halfstep/autograd/ops/pointwise.h"
 #include "halfstep/autograd/ops/shapes.h"

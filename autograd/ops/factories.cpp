@@ -5,8 +5,8 @@
 #include <numeric>
 
 #include "halfstep/autograd/context.h"
+#include "halfstep/autograd/dispatch/raw.h"
 #include "halfstep/autograd/ops/elementwise.h"
-#include "halfstep/autograd/raw.h"
 #include "halfstep/core/check.h"
 
 namespace halfstep {

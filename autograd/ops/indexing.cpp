@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "halfstep/autograd/call.h"
-#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/dispatch/call.h"
+#include "halfstep/autograd/ops/cast.h"
 #include "halfstep/autograd/ops/shapes.h"
 
 namespace halfstep {
@@ -13,8 +13,8 @@ using namespace detail;
 namespace {
 
 /// Walks `shape` over a tensor of the index's size, the index, and the indexed tensor with `dim` held still.
-kernels::Walk walk_over(const Shape& shape, const Tensor& small, const Tensor& index, const Tensor& indexed,
-                        std::size_t dim) {
+kernels::LoopNest loops_over(const Shape& shape, const Tensor& small, const Tensor& index, const Tensor& indexed,
+                             std::size_t dim) {
   Shape held = indexed.strides();
   held[dim] = 0;
   return kernels::plan_walk(shape, std::array<const Shape*, 3>{&small.strides(), &index.strides(), &held});
@@ -38,7 +38,7 @@ Tensor scatter_add(const Tensor& x, std::int64_t dim, const Tensor& index, const
     Shape lines = x.shape();
     lines[dim] = 1;
     call.backend().run(kernels::ScatterAdd{out.data(), x.data(), data_of<std::int64_t>(index), out.dtype(), x.dtype(),
-                                           walk_over(lines, x, index, out, dim), x.shape()[dim], x.strides()[dim],
+                                           loops_over(lines, x, index, out, dim), x.shape()[dim], x.strides()[dim],
                                            index.strides()[dim], shape[dim], out.strides()[dim],
                                            call.backend().fault()});
   }
@@ -62,7 +62,7 @@ Tensor gather(const Tensor& x, std::int64_t dim, const Tensor& index) {
   const Tensor out = empty(index.shape(), x.dtype(), x.device());
   if (out.numel() > 0) {
     call.backend().run(kernels::Gather{out.data(), x.data(), data_of<std::int64_t>(index), x.dtype(),
-                                       walk_over(out.shape(), out, index, x, d), x.shape()[d], x.strides()[d],
+                                       loops_over(out.shape(), out, index, x, d), x.shape()[d], x.strides()[d],
                                        call.backend().fault()});
   }
   return call.record(out, keep::x1, [d, shape = x.shape()](const Backward& b) -> Gradients {

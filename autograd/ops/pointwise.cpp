@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 
-#include "halfstep/autograd/call.h"
-#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/dispatch/call.h"
+#include "halfstep/autograd/ops/cast.h"
 #include "halfstep/core/layout.h"
 
 namespace halfstep::detail {

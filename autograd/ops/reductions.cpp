@@ -1,7 +1,7 @@
 #include "halfstep/autograd/ops/reductions.h"
 
-#include "halfstep/autograd/call.h"
-#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/dispatch/call.h"
+#include "halfstep/autograd/ops/cast.h"
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/ops/shapes.h"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <utility>
 
-#include "halfstep/autograd/call.h"
-#include "halfstep/autograd/ops/copies.h"
+#include "halfstep/autograd/dispatch/call.h"
+#include "halfstep/autograd/ops/cast.h"
 #include "halfstep/core/layout.h"
 
 namespace halfstep {

@@ -18,7 +18,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(sys.argv[1]).resolve()
 PROGRAM = BUILD / "bin/halfstep"
 NAMES = """
-#include <halfstep/halfstep.h>
+#include <halfstep/apps/train/train.h>
 namespace hs = halfstep;
 extern hs::Tensor x, y, images, labels, source, loss;
 extern std::vector<hs::Tensor> w;

@@ -9,8 +9,10 @@ ROOT = Path(__file__).resolve().parents[2]
 PAGE = ROOT / "docs/reference.md"
 INTRODUCTION = """# Reference
 
-Every public name, from the headers. `<halfstep/halfstep.h>` includes all but those of `apps/data/`, which come from
-`<halfstep/apps/data/data.h>` and link as `halfstep::data`. `python docs/tools/reference.py` writes this page.
+Every public name, from the headers. `<halfstep/halfstep.h>` includes all but those of `apps/`. Those come from
+`<halfstep/apps/train/train.h>` and `<halfstep/apps/data/data.h>`, and link as `halfstep::train` and `halfstep::data`.
+[optim/optimizer.h](#optimoptimizerh) shows how to write an optimizer.
+`python docs/tools/reference.py` writes this page.
 """
 
 # What a user has no business with, and what only the compiler needs.
@@ -58,9 +60,9 @@ def names_in(code: str) -> set[str]:
 
 def main() -> int:
     layers = ["core", "autograd", "amp", "nn", "optim", "apps"]
-    headers = public_headers("apps/data/data.h", public_headers("halfstep.h", []))
-    headers = [header for header in headers if header not in ("halfstep.h", "apps/data/data.h")]
-    headers.sort(key=lambda header: (layers.index(header.split("/")[0]), header.count("/"), header))
+    roots = ["halfstep.h", "apps/train/train.h", "apps/data/data.h"]
+    headers = sorted({header for root in roots for header in public_headers(root, [])} - set(roots))
+    headers.sort(key=lambda header: (layers.index(header.split("/")[0]), header.count("/") > 1, header))
     shown = {header: code for header in headers if (code := declarations(header))}
     page = INTRODUCTION + "".join(f"\n## {header}\n\n```c++\n{code}\n```\n" for header, code in shown.items())
     if "--check" not in sys.argv:

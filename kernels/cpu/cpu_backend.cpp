@@ -12,9 +12,9 @@
 
 #include "halfstep/core/check.h"
 #include "halfstep/kernels/cpu/cgroup.h"
-#include "halfstep/kernels/cpu/eigen.h"
-#include "halfstep/kernels/cpu/onednn.h"
+#include "halfstep/kernels/cpu/onednn/onednn.h"
 #include "halfstep/kernels/cpu/parallel.h"
+#include "halfstep/kernels/cpu/simd/eigen.h"
 
 namespace halfstep::kernels::cpu {
 namespace {

@@ -25,8 +25,8 @@ class CpuBackend final : public Backend {
   void begin_capture() override;
   Graph end_capture() override;
   Fault* fault() override;
-  void run(const Job& job) override;
-  void for_each_row(const RowKernel& kernel) override;
+  void run(const PerItemKernel& job) override;
+  void for_each_row(const RowWiseKernel& kernel) override;
   void decide(const Decision& decision) override;
 
   void map(const formula::Any& formula, DType compute, const View& out, std::span<const View> inputs) override;

@@ -7,9 +7,9 @@
 #include <vector>
 
 #include "halfstep/core/check.h"
+#include "halfstep/kernels/comm/network.h"
 #include "halfstep/kernels/cpu/cgroup.h"
 #include "halfstep/kernels/cpu/contention.h"
-#include "halfstep/kernels/network.h"
 
 #ifdef _OPENMP
 #include <omp.h>

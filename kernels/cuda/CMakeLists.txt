@@ -28,8 +28,8 @@ message(STATUS "halfstep: the CUDA architectures are ${architectures}")
 
 # The module links nothing of halfstep's, so that it works beside a static library too. It has its own copy of the few
 # plain functions that it needs.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp *.cu)
-add_library(halfstep_cuda MODULE ${sources} ../walk.cpp ../../core/dtype.cpp ../../core/layout.cpp ../../core/shape.cpp)
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp *.cu)
+add_library(halfstep_cuda MODULE ${sources} ../loop_nest.cpp ../../core/dtype.cpp ../../core/layout.cpp ../../core/shape.cpp)
 halfstep_configure(halfstep_cuda)
 set_target_properties(halfstep_cuda PROPERTIES
   UNITY_BUILD OFF CUDA_STANDARD 20 CXX_VISIBILITY_PRESET hidden CUDA_VISIBILITY_PRESET hidden LIBRARY_OUTPUT_DIRECTORY ${module_folder})

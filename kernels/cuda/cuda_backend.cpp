@@ -178,10 +178,10 @@ Reading CudaBackend::read_later(const double* data, std::size_t count) {
   check(cudaMemcpyAsync(buffer->data, data, count * sizeof(double), cudaMemcpyDeviceToHost, stream_),
         "to copy from the GPU");
   buffer->record(stream_);
-  return [this, buffer, count, issuer = std::this_thread::get_id()] {
+  return [this, buffer, count, launcher = std::this_thread::get_id()] {
     const OnDevice own_device(index_);
     buffer->wait();
-    faults_.raise(issuer, stream_);
+    faults_.raise(launcher, stream_);
     const auto* values = static_cast<const double*>(buffer->data);
     return std::vector(values, values + count);
   };

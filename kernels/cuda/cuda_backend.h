@@ -21,7 +21,7 @@ std::string cudnn_version();
 cudaError_t load_a_kernel();
 
 /// One GPU. The work of all threads, but for `copy_ahead`, runs on one stream, in order. So any thread may use a tensor
-/// as soon as another has issued the work that makes it, and the allocator may reuse a block at once. A thread that
+/// as soon as another has launched the work that makes it, and the allocator may reuse a block at once. A thread that
 /// captures records on a second stream, where nothing runs, and its graph is launched on the first.
 class CudaBackend final : public Backend {
  public:
@@ -45,8 +45,8 @@ class CudaBackend final : public Backend {
   void begin_capture() override;
   Graph end_capture() override;
   Fault* fault() override;
-  void run(const Job& job) override;
-  void for_each_row(const RowKernel& kernel) override;
+  void run(const PerItemKernel& job) override;
+  void for_each_row(const RowWiseKernel& kernel) override;
   void decide(const Decision& decision) override;
 
   void map(const formula::Any& formula, DType compute, const View& out, std::span<const View> inputs) override;

@@ -26,7 +26,7 @@ std::shared_ptr<Faults::Slot> Faults::take() {
   const std::scoped_lock lock(mutex_);
   const auto idle = std::ranges::find_if(slots_, is_abandoned);
   const std::shared_ptr<Slot>& slot = idle != slots_.end() ? *idle : slots_.emplace_back(new_slot());
-  slot->issuer = std::this_thread::get_id();
+  slot->launcher = std::this_thread::get_id();
   return slot;
 }
 
@@ -37,10 +37,10 @@ const Faults::Slot& Faults::of_this_thread() {
   return *slot;
 }
 
-void Faults::raise(std::thread::id issuer, cudaStream_t stream) {
+void Faults::raise(std::thread::id launcher, cudaStream_t stream) {
   const std::scoped_lock lock(mutex_);
   for (const std::shared_ptr<Slot>& slot : slots_) {
-    if (slot->issuer != issuer && !is_abandoned(slot)) continue;
+    if (slot->launcher != launcher && !is_abandoned(slot)) continue;
     if (slot->on_host->kind == Fault::Kind::none) continue;
     check(cudaStreamSynchronize(stream), "while running a kernel");  // The kernel may still be writing the details.
     std::exchange(*slot->on_host, {}).raise();

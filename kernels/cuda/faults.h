@@ -1,4 +1,4 @@
-// A kernel meets a bad label long after its op has returned. The error must reach the thread that issued the op, and
+// A kernel meets a bad label long after its op has returned. The error must reach the thread that launched the op, and
 // not one that trains another model, so each thread and each graph has a Fault of its own.
 #pragma once
 
@@ -19,15 +19,15 @@ class Faults {
   struct Slot {
     Fault* on_host = nullptr;
     Fault* on_device = nullptr;
-    std::atomic<std::thread::id> issuer;
+    std::atomic<std::thread::id> launcher;
   };
 
-  /// A slot that nobody else holds, with this thread as its issuer.
+  /// A slot that nobody else holds, with this thread as its launcher.
   std::shared_ptr<Slot> take();
   const Slot& of_this_thread();
 
-  /// Throws what `issuer`'s kernels on `stream` have noted so far, or those of a thread or graph that is gone.
-  void raise(std::thread::id issuer, cudaStream_t stream);
+  /// Throws what `launcher`'s kernels on `stream` have noted so far, or those of a thread or graph that is gone.
+  void raise(std::thread::id launcher, cudaStream_t stream);
 
  private:
   std::mutex mutex_;

@@ -48,7 +48,7 @@ Graph CudaBackend::end_capture() {
   return [this, owned, fault] {
     forbid_in_capture("launches another graph");
     const OnDevice own_device(index_);
-    fault->issuer = std::this_thread::get_id();
+    fault->launcher = std::this_thread::get_id();
     check(cudaGraphLaunch(owned.get(), stream_), "to launch a graph");
   };
 }
@@ -67,7 +67,7 @@ std::size_t CudaBackend::fastest(std::size_t count, const std::function<void(std
   std::size_t best = 0;
   float least = std::numeric_limits<float>::infinity();
   for (std::size_t i = 0; i < count; ++i) {
-    run(i);  // The first call loads its kernel, and keeps the GPU busy while the timed ones are issued.
+    run(i);  // The first call loads its kernel, and keeps the GPU busy while the timed ones are launched.
     check(cudaEventRecord(start.get(), stream_), "to record an event");
     for (int repeat = 0; repeat < 2; ++repeat) run(i);
     check(cudaEventRecord(end.get(), stream_), "to record an event");

@@ -105,7 +105,7 @@ struct Gelu : ThroughExp<Gelu, 1> {
   }
 };
 
-/// dy times Gelu's slope at x, which with s = sigmoid(z) is s + x s (1 - s) z'.
+/// dy times Gelu's derivative at x, which with s = sigmoid(z) is s + x s (1 - s) z'.
 struct GeluSlope : ThroughExp<GeluSlope, 2> {
   template <class T>
   HALFSTEP_SHARED static T exponent(T x) {
@@ -177,7 +177,7 @@ using Any = std::variant<Copy, Neg, Abs, Sign, Relu, Exp, Log, Sqrt, Rsqrt, Tanh
                          GeluSlope, Softplus, Add, Sub, Mul, Div, Pow, Maximum, Minimum, Equal, Unequal, Less, AtMost,
                          Gate, ScaledGate, Where, Product>;
 
-// The ops that run them, for autograd/op.h.
+// The ops that run them, for autograd/dispatch/op.h.
 // clang-format off
 #define HALFSTEP_ELEMENTWISE_OPS(X)                                                                             \
   X(add) X(sub) X(mul) X(div) X(neg) X(abs) X(sign) X(maximum) X(minimum) X(where) X(compare) X(pow) X(exp)     \

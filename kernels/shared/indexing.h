@@ -1,4 +1,4 @@
-// Reading and adding along one dimension at given indices. In both, the walk's arrays are the tensor that has the
+// Reading and adding along one dimension at given indices. In both, the loop nest's arrays are the tensor that has the
 // index's shape, the index, and the indexed tensor with that dimension held still.
 #pragma once
 
@@ -6,8 +6,8 @@
 #include <cstdint>
 
 #include "halfstep/core/element.h"
+#include "halfstep/kernels/loop_nest.h"
 #include "halfstep/kernels/shared/fault.h"
-#include "halfstep/kernels/walk.h"
 
 namespace halfstep::kernels {
 
@@ -17,15 +17,15 @@ struct Gather {
   const void* x;
   const std::int64_t* index;
   DType dtype;
-  Walk walk;
+  LoopNest loops;
   std::int64_t x_size;
   std::int64_t x_stride;
   Fault* fault;
 
-  HALFSTEP_SHARED std::int64_t items() const { return walk.count; }
+  HALFSTEP_SHARED std::int64_t items() const { return loops.count; }
 
   HALFSTEP_SHARED void operator()(std::int64_t item) const {
-    const Walk::Offsets at = walk.locate(item);
+    const LoopNest::Offsets at = loops.locate(item);
     const std::int64_t chosen = index[at.of[1]];
     if (!fault->admits(Fault::Kind::index, chosen, x_size)) return detail::store(out, dtype, at.of[0], NAN);
     detail::visit_dtype(dtype, [&](auto stored) {
@@ -43,7 +43,7 @@ struct ScatterAdd {
   const std::int64_t* index;
   DType out_dtype;
   DType x_dtype;
-  Walk walk;
+  LoopNest loops;
   std::int64_t length;
   std::int64_t x_stride;
   std::int64_t index_stride;
@@ -51,10 +51,10 @@ struct ScatterAdd {
   std::int64_t out_stride;
   Fault* fault;
 
-  HALFSTEP_SHARED std::int64_t items() const { return walk.count; }
+  HALFSTEP_SHARED std::int64_t items() const { return loops.count; }
 
   HALFSTEP_SHARED void operator()(std::int64_t item) const {
-    const Walk::Offsets at = walk.locate(item);
+    const LoopNest::Offsets at = loops.locate(item);
     for (std::int64_t i = 0; i < length; ++i) {
       const std::int64_t chosen = index[at.of[1] + i * index_stride];
       if (!fault->admits(Fault::Kind::index, chosen, out_size)) continue;

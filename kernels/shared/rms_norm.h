@@ -12,7 +12,7 @@
 
 #include <cmath>
 
-#include "halfstep/kernels/shared/rows.h"
+#include "halfstep/kernels/shared/row_wise.h"
 
 namespace halfstep::kernels {
 

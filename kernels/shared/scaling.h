@@ -10,12 +10,12 @@
 namespace halfstep::kernels {
 
 /// What went wrong in a backward pass.
-namespace trouble {
+namespace failure {
 inline constexpr double none = 0;
 inline constexpr double gradients = 1;  ///< They are not finite, though the loss is.
 inline constexpr double forward = 2;    ///< The loss is not finite.
-inline constexpr double inherited = 3;  ///< It differentiates a create_graph pass that had trouble.
-}  // namespace trouble
+inline constexpr double inherited = 3;  ///< It differentiates a create_graph pass that had failure.
+}  // namespace failure
 
 /// See `LiftPass`.
 inline constexpr double max_lift = 0x1p40;
@@ -31,9 +31,9 @@ struct ScalerState {
   // Since the last optimizer step:
   double scaled_passes = 0;
   double backed_off = 0;
-  double trouble = 0;  ///< The first.
+  double failure = 0;  ///< The first.
 
-  double step_trouble = 0;  ///< That of the last step, for its error message.
+  double step_failure = 0;  ///< That of the last step, for its error message.
   double last_scale = 1;    ///< What the last pass used.
 };
 
@@ -48,7 +48,7 @@ struct PassState {
   double factor = 1;
   /// Makes them true-valued. It is NaN when they must not be used, which every later check then sees.
   double inverse = 1;
-  double trouble = 0;
+  double failure = 0;
   /// Set as the gradients are unscaled.
   double overflowed = 0;
 };
@@ -77,10 +77,10 @@ struct BeginPass {
     if (scaled && probe != nullptr) pass->scale = std::fmin(pass->scale, 0x1p18 * probe->scale);
     pass->lift = lift != nullptr ? *lift : 1;
     pass->factor = scaled && !scales_each_op ? pass->scale * pass->lift : 1;
-    pass->trouble = *loss_check != 0 ? trouble::forward : trouble::none;
-    if (inherited_check != nullptr && *inherited_check != 0) pass->trouble = trouble::inherited;
+    pass->failure = *loss_check != 0 ? failure::forward : failure::none;
+    if (inherited_check != nullptr && *inherited_check != 0) pass->failure = failure::inherited;
     pass->overflowed = 0;
-    pass->inverse = pass->trouble == trouble::none ? 1 / pass->factor : NAN;
+    pass->inverse = pass->failure == failure::none ? 1 / pass->factor : NAN;
   }
 };
 
@@ -117,7 +117,7 @@ struct ChooseOpScale {
   }
 };
 
-/// Backs off if the gradients overflowed, once in a step at most. No scale can mend the other troubles.
+/// Backs off if the gradients overflowed, once in a step at most. No scale can cure the other failures.
 struct EndPass {
   ScalerState* scaler;
   PassState* pass;
@@ -129,8 +129,8 @@ struct EndPass {
   double min_scale;
 
   HALFSTEP_SHARED void operator()() const {
-    const bool overflowed = pass->trouble == trouble::none && gradient_check != nullptr && *gradient_check != 0;
-    if (overflowed) pass->trouble = trouble::gradients;
+    const bool overflowed = pass->failure == failure::none && gradient_check != nullptr && *gradient_check != 0;
+    if (overflowed) pass->failure = failure::gradients;
     if (overflowed && (scaled || scales_each_op) && scaler->backed_off == 0) {
       // Near a minimum the gradient is tiny and the curvature is not, so the lift was wrong and not the scale.
       if (is_probe && pass->lift > 1) {
@@ -141,10 +141,10 @@ struct EndPass {
       if (scales_each_op) scaler->op_scale = std::fmax(scaler->op_scale / 2, min_op_scale);
       scaler->backed_off = 1;
     }
-    if (scaler->trouble == trouble::none) scaler->trouble = pass->trouble;
+    if (scaler->failure == failure::none) scaler->failure = pass->failure;
     scaler->scaled_passes += scaled || scales_each_op ? 1 : 0;
     scaler->last_scale = pass->scale;
-    scaler->step_trouble = scaler->trouble;
+    scaler->step_failure = scaler->failure;
   }
 };
 
@@ -156,7 +156,7 @@ struct EndStep {
   double max_scale;
 
   HALFSTEP_SHARED void operator()() const {
-    if (scaler->scaled_passes > 0) scaler->clean_steps = scaler->trouble == trouble::none ? scaler->clean_steps + 1 : 0;
+    if (scaler->scaled_passes > 0) scaler->clean_steps = scaler->failure == failure::none ? scaler->clean_steps + 1 : 0;
     if (scaler->clean_steps >= growth_interval) {
       scaler->scale = std::fmin(scaler->scale * growth_factor, max_scale);
       scaler->op_scale = std::fmin(scaler->op_scale * 2, 1.0);
@@ -165,7 +165,7 @@ struct EndStep {
     }
     scaler->scaled_passes = 0;
     scaler->backed_off = 0;
-    scaler->trouble = trouble::none;
+    scaler->failure = failure::none;
   }
 };
 

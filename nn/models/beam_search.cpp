@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "halfstep/autograd/ops/copies.h"
-#include "halfstep/autograd/ops/losses.h"
+#include "halfstep/autograd/ops/cast.h"
+#include "halfstep/autograd/ops/nn/losses.h"
 
 namespace halfstep::detail {
 namespace {

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "halfstep/autograd/ops/losses.h"
+#include "halfstep/autograd/ops/nn/losses.h"
 #include "halfstep/nn/layers.h"
 
 namespace halfstep::nn {

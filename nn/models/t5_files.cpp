@@ -4,9 +4,9 @@
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/ops/reductions.h"
 #include "halfstep/core/check.h"
-#include "halfstep/core/file.h"
-#include "halfstep/core/json.h"
-#include "halfstep/core/safetensors.h"
+#include "halfstep/core/io/file.h"
+#include "halfstep/core/io/json.h"
+#include "halfstep/core/io/safetensors.h"
 #include "halfstep/nn/models/t5.h"
 
 namespace halfstep::nn {

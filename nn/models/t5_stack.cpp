@@ -6,11 +6,11 @@
 #include <optional>
 
 #include "halfstep/autograd/checkpoint.h"
-#include "halfstep/autograd/ops/attention.h"
-#include "halfstep/autograd/ops/copies.h"
-#include "halfstep/autograd/ops/dropout.h"
+#include "halfstep/autograd/ops/cast.h"
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/ops/factories.h"
+#include "halfstep/autograd/ops/fused/attention.h"
+#include "halfstep/autograd/ops/fused/dropout.h"
 #include "halfstep/autograd/ops/indexing.h"
 #include "halfstep/autograd/ops/shapes.h"
 

@@ -1,5 +1,5 @@
 // The public names that came after the first release. It is compiled, and never run.
-#include <halfstep/halfstep.h>
+#include <halfstep/apps/train/train.h>
 
 namespace api {
 
@@ -11,6 +11,80 @@ void touch(const Values&... /*values*/) {}
 void additions(hs::nn::Module& module, const hs::Tensor& x) {
   const hs::nn::LoadResult loaded = module.load_state_dict({}, {.strict = false});
   touch(loaded.missing, loaded.unexpected, hs::optim::AdaHessian({x}, {.max_update = 2}), hs::arange(0.0, 1.0, 0.5));
+}
+
+struct SecondOrder : hs::optim::Optimizer {
+  explicit SecondOrder(const hs::nn::Module& module)
+      : Optimizer(module.parameters("*"),
+                  {.curvature = hs::optim::CurvatureOptions{.update_every = 1, .probes = 1, .is_coarse = false},
+                   .capturable = true}) {}
+
+  std::vector<hs::Tensor> estimate_curvature(const hs::optim::BackwardGraph& graph) override {
+    touch(graph.parameters(), graph.signs_for(0));
+    return graph.hessian_times(graph.signs(), {.retain_graph = true});
+  }
+  void update(const std::vector<hs::optim::Update>& updates) override {
+    touch(updates[0].curvature, updates[0].lr_on_device());
+  }
+};
+
+void training(hs::nn::Module& model, hs::optim::StepGraph& graph, const hs::Tensor& x) {
+  namespace train = hs::train;
+  const hs::optim::StepGraph::BatchOf batch_of = [&](std::size_t) { return train::Batch{x}; };
+  graph.step({0.5, 0.5}, batch_of);
+  hs::optim::World().require_alike({{"name", "value"}});
+
+  const auto one = [](std::int64_t) -> std::int64_t { return 1; };
+  const train::Dataset data{.size = 1,
+                            .load = [&](const train::Examples&, std::int64_t) { return train::Batch{x}; },
+                            .length = one,
+                            .terms = one,
+                            .fingerprint = ""};
+  const train::Split split = train::hold_out(2, 0);
+  const train::Validation validation{.loss = 0,
+                                     .examples = 1,
+                                     .measures = train::Measures{},
+                                     .classes = {""},
+                                     .confusion = {{0, 0, 1}},
+                                     .samples = {train::Sample{.source = "", .target = "", .output = ""}}};
+  const train::FitOptions options{.out = "",
+                                  .resume = false,
+                                  .valid = train::rows_of({x}),
+                                  .batch = 1,
+                                  .accumulate = 1,
+                                  .epochs = 1,
+                                  .steps = 1,
+                                  .seed = 0,
+                                  .dtype = hs::float16,
+                                  .shuffle = true,
+                                  .measures = [](const train::Batch&) { return train::Measures(); },
+                                  .validate = [&] { return validation; },
+                                  .eval_every = 1,
+                                  .save_every = 1,
+                                  .patience = 1,
+                                  .verbose = true,
+                                  .handle_signals = true,
+                                  .capture = true,
+                                  .amp = hs::amp::initialize(model),
+                                  .on_trace = [](const hs::amp::Trace&) {},
+                                  .name = "",
+                                  .unit = "",
+                                  .command = "",
+                                  .settings = train::Settings{{"key", train::Setting{.label = "", .value = ""}}},
+                                  .config = "{}",
+                                  .save_beside_weights = [](const std::filesystem::path&) {}};
+  const train::LossOf loss_of = [](const train::Batch& batch) { return batch[0]; };
+  SecondOrder optimizer(model);
+  const train::RunFolder folder("", false, "name");
+  const train::FitResult result = train::fit(model, optimizer, loss_of, data, options);
+  touch(train::fit(model, optimizer, loss_of, data, options, folder), train::count_steps(data, options), split.train,
+        split.validation, result.out, result.steps, result.skipped_steps, result.loss, result.validation,
+        result.best_step, result.best_loss, result.amp, folder.path(), folder.has_state(),
+        train::RunFolder::weights_name, train::RunFolder::config_name, train::read_config(""),
+        train::to_string(validation), train::Interrupted(""), train::printable(""), train::clock_time(0));
+  train::check_interrupt();
+  train::say("");
+  train::show_progress("");
 }
 
 }  // namespace api

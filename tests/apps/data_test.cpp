@@ -1,6 +1,6 @@
 #include <atomic>
 
-#include "halfstep/apps/data/device_images.h"
+#include "halfstep/apps/data/images/device_images.h"
 #include "halfstep/tests/apps/fixtures.h"
 
 namespace test {

@@ -1,4 +1,6 @@
 // Each example ends with a line "NAME NUMBER", and each lesson fails until it is given an argument.
+#include <csignal>
+
 #include "halfstep/tests/apps/workplace.h"
 
 namespace test {
@@ -24,6 +26,8 @@ TEST_CASE("the examples learn", "[examples]") {
   SKIP_WITHOUT(fs::read_symlink("/proc/self/exe").parent_path() / "example_gan");
   CHECK(figure_in(run_example("manual_update"), "loss") < 1e-4);
   CHECK(figure_in(run_example("adahessian"), "accuracy") > 0.9);
+  CHECK(figure_in(run_example("muon"), "accuracy") > 0.95);
+  CHECK(figure_in(run_example("sophia_h"), "accuracy") > 0.95);
   CHECK(figure_in(run_example("mean_teacher"), "accuracy") > 0.95);
   for (const char* level : {"O0", "O1", "O2", "O3"}) {
     CHECK(figure_in(run_example("apex_port", level), "accuracy") > 0.95);
@@ -59,6 +63,40 @@ TEST_CASE("each lesson fails as its page says, and its fix cures it", "[examples
     const Finished fixed = run_example(name, "fixed");
     CHECK(fixed.status == 0);
     check_contains(fixed.output, {cure});
+  }
+}
+
+TEST_CASE("the GPT ends with the same bytes when it is killed, and takes one rank's steps on two", "[examples]") {
+  SKIP_WITHOUT(fs::read_symlink("/proc/self/exe").parent_path() / "example_char_gpt");
+  Workplace whole;
+  Workplace broken;
+  Workplace shared;
+  whole.program = broken.program = shared.program = "example_char_gpt";
+  const Finished unbroken = whole.run("");
+  check_contains(read_file(whole.folder / "runs/gpt/report.html"), {"<b>Loss</b>", "finished", "blocks.*.attention"});
+  for (const int steps : {30, 120}) {
+    const pid_t child = broken.start("");
+    broken.wait_for_metrics("runs/gpt", steps);
+    kill(child, SIGKILL);
+    broken.finish(child);
+  }
+  const Finished resumed = broken.run("");
+  check_contains(resumed.errors, {"Resuming after step"});
+  CHECK(resumed.output == unbroken.output);
+  for (const char* file : {"runs/gpt/model.safetensors", "runs/gpt/state.safetensors"}) {
+    CHECK((read_file(broken.folder / file) == read_file(whole.folder / file)));
+  }
+
+  SKIP_WITHOUT(launcher());
+  shared.ranks = 2;
+  CHECK(shared.run("").status == 0);
+  // Each rank rounds its own half of a 16-bit weight gradient, so the runs drift apart later.
+  const std::vector<Json> one = whole.metrics("runs/gpt");
+  const std::vector<Json> two = shared.metrics("runs/gpt");
+  REQUIRE(two.size() == one.size());
+  for (int step = 0; step < 10; ++step) {
+    for (const char* key : {"loss", "grad_norm"})
+      check_close(two[step][key].get<double>() / one[step][key].get<double>(), 1, 0x1p-8);
   }
 }
 

@@ -9,7 +9,7 @@
 // This needs <cstdio> before it.
 #include <jpeglib.h>
 
-#include "halfstep/core/file.h"
+#include "halfstep/core/io/file.h"
 
 namespace test {
 

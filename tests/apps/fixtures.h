@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "halfstep/apps/data/image.h"
+#include "halfstep/apps/data/images/image.h"
 #include "halfstep/tests/support.h"
 
 namespace test {

@@ -2,8 +2,8 @@
 // crash, hang or, in CI's sanitized build, touch memory that is not its own.
 #include <random>
 
-#include "halfstep/apps/data/image_set.h"
-#include "halfstep/apps/data/pairs.h"
+#include "halfstep/apps/data/images/image_set.h"
+#include "halfstep/apps/data/text/pairs.h"
 #include "halfstep/tests/apps/workplace.h"
 
 namespace test {

@@ -43,8 +43,8 @@ TEST_CASE("train, eval and predict agree on a folder of photos", "[program]") {
   CHECK((read_file(place.folder / "runs/resnet18-1/model.safetensors") == weights));
   write_file(place.folder / "cut.safetensors", weights.substr(0, 100000));
   place.check_refused("resnet18 eval --weights cut.safetensors", 1, {"cut.safetensors", "cut short"});
-  write_file(place.folder / "runs/resnet18-1/config.json", R"({"halfstep_format": 2})");
-  place.check_refused("resnet18 eval --weights runs/resnet18-1", 1, {"config.json", "format 2"});
+  write_file(place.folder / "runs/resnet18-1/config.json", R"({"halfstep_format": 3})");
+  place.check_refused("resnet18 eval --weights runs/resnet18-1", 1, {"config.json", "format 3"});
 }
 
 TEST_CASE("a short last window makes a step, a tenth is held out, and --recompute changes no bit", "[program]") {

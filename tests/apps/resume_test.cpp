@@ -2,7 +2,7 @@
 #include <random>
 #include <thread>
 
-#include "halfstep/core/json.h"
+#include "halfstep/core/io/json.h"
 #include "halfstep/tests/apps/workplace.h"
 
 namespace test {
@@ -13,11 +13,16 @@ constexpr const char* small_run =
     "--growth-interval 3 --threads 1 --json ";
 
 void check_same_run(const Workplace& place, const std::string& a, const std::string& b) {
-  for (const char* file :
-       {"model.safetensors", "state.safetensors", "config.json", "metrics.jsonl", "best/model.safetensors"}) {
+  for (const char* file : {"model.safetensors", "state.safetensors", "config.json", "best/model.safetensors"}) {
     INFO(file);
     CHECK((read_file(place.folder / a / file) == read_file(place.folder / b / file)));
   }
+  const auto untimed = [&](const std::string& out) {
+    std::vector<Json> records = place.metrics(out);
+    for (Json& record : records) record.erase("time");
+    return records;
+  };
+  CHECK(untimed(a) == untimed(b));
   for (const auto& entry : fs::recursive_directory_iterator(place.folder / b)) {
     CHECK(entry.path().extension() != ".partial");
   }
@@ -112,11 +117,18 @@ TEST_CASE("a resume that cannot be right is refused, and changes nothing", "[pro
     place.largest_file = RLIM_INFINITY;
     CHECK(place.run(command + "6").json()["steps"] == 6);
   }
+  SECTION("damage") {
+    std::string state = read_file(place.folder / "run/state.safetensors");
+    state[state.size() / 2] ^= 1;
+    for (const char* run : {"run", "before"}) write_file(place.folder / run / "state.safetensors", state);
+    place.check_refused(command + "6", 1, {"state.safetensors", "checksum"});
+    check_same_run(place, "before", "run");
+  }
   SECTION("a newer format") {
     hs::StateDict state = hs::load(place.folder / "run/state.safetensors");
-    state["run"] = hs::detail::json_to_tensor({{"halfstep_format", 2}});
+    state["run"] = hs::detail::json_to_tensor({{"halfstep_format", 3}});
     for (const char* run : {"run", "before"}) hs::save(place.folder / run / "state.safetensors", state);
-    place.check_refused(command + "6", 1, {"state.safetensors", "format 2", "newer"});
+    place.check_refused(command + "6", 1, {"state.safetensors", "format 3", "newer"});
     check_same_run(place, "before", "run");
   }
 }
@@ -137,9 +149,9 @@ TEST_CASE("patience stops a run, and best holds the weights of its lowest loss",
         wild["best_loss"]);
 }
 
-// tests/formats/README.md says how it was made. Every later version must pass this, with the folder as it is.
-TEST_CASE("a run folder of format 1 opens and resumes") {
-  const fs::path saved = source_folder() / "tests/formats/1";
+// tests/formats/README.md says how they were made. Every later version must pass this, with the folders as they are.
+TEST_CASE("a run folder of each format opens and resumes") {
+  const fs::path saved = source_folder() / "tests/formats" / GENERATE("1", "2");
   SKIP_WITHOUT(saved);
   const Workplace place;
   fs::copy(saved, place.folder / "run", fs::copy_options::recursive);
@@ -153,6 +165,7 @@ TEST_CASE("a run folder of format 1 opens and resumes") {
   CHECK(resumed.json()["loss"] < loss);
   CHECK(resumed.json()["promoted"].size() == 1);
   CHECK(place.metrics("run").size() == before.size() + 3);
+  CHECK(place.metrics("run").back()["epoch"] == 4);
 }
 
 }  // namespace test

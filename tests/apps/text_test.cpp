@@ -1,10 +1,10 @@
 #include <set>
 
-#include "halfstep/apps/data/bleu.h"
-#include "halfstep/apps/data/pairs.h"
-#include "halfstep/apps/data/table.h"
-#include "halfstep/apps/data/text_file.h"
-#include "halfstep/apps/data/token_rows.h"
+#include "halfstep/apps/data/text/bleu.h"
+#include "halfstep/apps/data/text/pairs.h"
+#include "halfstep/apps/data/text/table.h"
+#include "halfstep/apps/data/text/text_file.h"
+#include "halfstep/apps/data/text/token_rows.h"
 #include "halfstep/tests/apps/workplace.h"
 
 namespace test {

@@ -11,8 +11,8 @@
 #include <sstream>
 #include <thread>
 
-#include "halfstep/apps/data/pairs.h"
-#include "halfstep/apps/data/tokenizer.h"
+#include "halfstep/apps/data/text/pairs.h"
+#include "halfstep/apps/data/text/tokenizer.h"
 
 namespace test {
 namespace {

@@ -7,7 +7,7 @@
 #include <map>
 #include <nlohmann/json.hpp>
 
-#include "halfstep/core/file.h"
+#include "halfstep/core/io/file.h"
 #include "halfstep/tests/apps/fixtures.h"
 
 namespace test {

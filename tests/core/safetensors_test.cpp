@@ -1,4 +1,4 @@
-#include "halfstep/core/file.h"
+#include "halfstep/core/io/file.h"
 #include "halfstep/tests/support.h"
 
 namespace test {

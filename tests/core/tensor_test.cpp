@@ -5,7 +5,7 @@
 
 #include "halfstep/core/element.h"
 #include "halfstep/core/philox.h"
-#include "halfstep/kernels/cpu/random_words.h"
+#include "halfstep/kernels/cpu/simd/random_words.h"
 #include "halfstep/tests/support.h"
 
 namespace test {

@@ -4,7 +4,7 @@
 #include <cstdlib>
 #include <future>
 
-#include "halfstep/kernels/cuda/batch_parts.h"
+#include "halfstep/kernels/cuda/libraries/batch_parts.h"
 #include "halfstep/kernels/plugin.h"
 #include "halfstep/tests/apps/workplace.h"
 #include "halfstep/tests/optim/graph_cases.h"
@@ -92,7 +92,7 @@ TEST_CASE("a GPU step allocates nothing, waits only for the step before, and is 
     auto counts = counts_of_one_step(model, optimizer, capture);
     INFO(model << ", " << optimizer << ": " << Json(counts));
     CHECK(counts.at("malloc_calls") + counts.at("malloc_async_calls") == 0);
-    // One wait, and one small copy for it to read: those of the previous step's verdict.
+    // One wait, and one small copy for it to read: those of the previous step's status.
     CHECK(counts.at("host_synchronisations") == 1);
     CHECK(counts.at("device_to_host_bytes") < 256);
     CHECK(counts.at("graph_launches") == (capture ? 1 : 0));
@@ -152,7 +152,7 @@ TEST_CASE("a batch is split only at 2^31 elements, and then evenly", "[kernels]"
 
 TEST_CASE("elements of a convolution that no product reaches do not disqualify a plan", "[device]") {
   FOR_EACH_DEVICE();
-  if (device.is_cpu()) SKIP("only a GPU probes plans");
+  if (device.is_cpu()) SKIP("only a GPU checks plans");
   const hs::TensorOptions trained{.dtype = hs::float16, .device = device, .requires_grad = true};
   hs::backward(hs::sum(hs::conv2d(hs::ones({2, 24, 6, 8}, trained), hs::ones({40, 24, 1, 1}, trained), {.stride = 2})));
   hs::backward(

@@ -1,8 +1,8 @@
 // The op table's tensors are small. These reach the paths that only large ones take: threads, split reductions,
 // Winograd's convolution and the widening of a batch in slices.
-#include "halfstep/autograd/ops/norms.h"
-#include "halfstep/autograd/raw.h"
-#include "halfstep/kernels/cpu/padding.h"
+#include "halfstep/autograd/dispatch/raw.h"
+#include "halfstep/autograd/ops/fused/norms.h"
+#include "halfstep/kernels/cpu/matmul/padding.h"
 #include "halfstep/tests/support.h"
 
 namespace test {

@@ -7,7 +7,7 @@
 
 #include "halfstep/kernels/cpu/cgroup.h"
 #include "halfstep/kernels/cpu/contention.h"
-#include "halfstep/kernels/cpu/onednn.h"
+#include "halfstep/kernels/cpu/onednn/onednn.h"
 #include "halfstep/tests/apps/workplace.h"
 
 namespace test {

@@ -84,7 +84,7 @@ TEST_CASE("initial values have their variances", "[nn]") {
   check_variance(2.0 / 360);
   hs::nn::init::kaiming_normal(layer.weight, {.fan_out = true});
   check_variance(2.0 / 720);
-  check_error([&] { hs::nn::init::kaiming_normal(layer.bias); }, {"a matrix or a filter"});
+  check_error([&] { hs::nn::init::kaiming_normal(layer.bias); }, {"a matrix or a convolution's weight"});
   check_error([&] { hs::nn::init::constant(layer.bias, nan); }, {"not finite"});
 }
 

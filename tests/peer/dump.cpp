@@ -5,7 +5,7 @@
 #include <iostream>
 #include <numeric>
 
-#include "halfstep/apps/data/image_set.h"
+#include "halfstep/apps/data/images/image_set.h"
 
 namespace hs = halfstep;
 

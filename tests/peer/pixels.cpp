@@ -3,7 +3,7 @@
 
 #include <iostream>
 
-#include "halfstep/apps/data/image.h"
+#include "halfstep/apps/data/images/image.h"
 
 int main(int argc, char** argv) {
   if (argc < 2) {

@@ -1,8 +1,8 @@
 // Prints the token ids of each line of a file, for t5.py to compare.
 #include <iostream>
 
-#include "halfstep/apps/data/text_file.h"
-#include "halfstep/apps/data/tokenizer.h"
+#include "halfstep/apps/data/text/text_file.h"
+#include "halfstep/apps/data/text/tokenizer.h"
 
 int main(int argc, char** argv) {
   if (argc != 3) {

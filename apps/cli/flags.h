@@ -1,0 +1,116 @@
+// The command line's values. What is optional has a default that depends on the model, the data or the optimizer.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "halfstep/apps/data/text/pairs.h"
+#include "halfstep/core/error.h"
+
+namespace halfstep::app {
+
+/// Flags that make no sense, alone or together. The program exits with status 2.
+class UsageError : public Error {
+ public:
+  using Error::Error;
+};
+
+inline void refuse_if(bool wrong, const std::string& message) {
+  if (wrong) throw UsageError(message);
+}
+
+/// Gives what the library refuses as bad usage of `flag`, which takes the place of the function's name.
+template <class Make>
+auto from_flag(const std::string& flag, const Make& make) {
+  try {
+    return make();
+  } catch (const Error& error) {
+    const std::string message = error.what();
+    const std::size_t space = message.find(' ');
+    throw UsageError(flag + ": " + message.substr(space > 0 && message[space - 1] == ':' ? space + 1 : 0));
+  }
+}
+
+struct OptimizerFlags {
+  std::string name = "sgd";
+  std::optional<double> lr = {};
+  std::optional<double> weight_decay = {};
+  double clip = 0;
+  std::vector<std::string> no_decay = {};
+
+  std::optional<double> momentum = {};
+  std::optional<double> dampening = {};
+  bool nesterov = false;
+
+  std::optional<double> beta1 = {};
+  std::optional<double> beta2 = {};
+  std::optional<double> eps = {};
+
+  std::optional<double> hessian_power = {};
+  std::optional<std::int64_t> block_size = {};
+  std::optional<std::int64_t> probes = {};
+  std::optional<std::int64_t> update_every = {};
+};
+
+struct PrecisionFlags {
+  std::string name = "auto";
+  std::optional<std::string> opt_level = {};
+  std::vector<std::string> keep_fp32 = {};
+  std::string on_overflow = "promote";
+  bool trace = false;
+  std::optional<std::string> loss_scale = {};
+  std::optional<double> init_scale = {};
+  std::optional<std::int64_t> growth_interval = {};
+};
+
+struct Flags {
+  /// For a shell: what would repeat this run, in another folder.
+  std::string command;
+  std::string device = "auto";
+  std::optional<int> threads;
+  bool deterministic = false;
+  bool no_graph = false;
+  bool profile = false;
+  bool json = false;
+  std::uint64_t seed = 0;
+  PrecisionFlags precision;
+  OptimizerFlags optimizer;
+
+  std::string data;
+  std::string valid;
+  std::string weights = "none";
+  std::string out;
+  bool resume = false;
+  std::vector<std::string> files;
+  std::string workload;
+
+  std::optional<std::int64_t> batch;
+  std::int64_t accumulate = 1;
+  std::optional<std::int64_t> epochs;
+  std::optional<std::int64_t> steps;
+  std::string schedule = "cosine";
+  std::optional<std::int64_t> warmup;
+  std::optional<std::int64_t> eval_every;
+  std::optional<std::int64_t> save_every;
+  std::optional<std::int64_t> patience;
+  bool no_shuffle = false;
+  double label_smoothing = 0;
+  std::vector<std::string> freeze;
+  bool recompute = false;
+
+  std::optional<std::int64_t> image_size;
+  bool no_augment = false;
+
+  data::PairOptions table;
+  std::vector<std::string> texts;
+  std::optional<std::string> size;
+  std::optional<std::string> prefix;
+  std::optional<double> dropout;
+  std::optional<std::int64_t> max_length;
+  std::optional<std::int64_t> max_target_length;
+  std::int64_t beams = 1;
+};
+
+}  // namespace halfstep::app

@@ -1,0 +1,178 @@
+#include "halfstep/apps/cli/training.h"
+
+#include "halfstep/apps/cli/precision.h"
+#include "halfstep/apps/cli/ranks.h"
+#include "halfstep/apps/train/stopwatch.h"
+#include "halfstep/core/check.h"
+
+namespace halfstep::app {
+namespace {
+
+std::int64_t warmup_of(const Flags& flags, std::int64_t steps) {
+  return flags.warmup.value_or(std::min<std::int64_t>(steps / 10, 500));
+}
+
+optim::Schedule make_schedule(const Flags& flags, std::int64_t steps) {
+  const std::int64_t warmup = warmup_of(flags, steps);
+  if (flags.schedule == "linear") return optim::linear_schedule(steps, warmup);
+  if (flags.schedule == "cosine") return optim::cosine_schedule(steps, warmup);
+  if (flags.schedule == "step") return optim::step_schedule((steps + 2) / 3, 0.1, warmup);
+  return optim::constant_schedule(warmup);
+}
+
+/// What decides a run's weights, besides its model, data and precision.
+train::Settings training_settings(const Flags& flags, const OptimizerDefaults& defaults, std::int64_t batch,
+                                  std::int64_t steps) {
+  const OptimizerFlags& o = flags.optimizer;
+  const PrecisionFlags& p = flags.precision;
+  return {{"weights",
+           setting("--weights", (std::filesystem::path(flags.weights) / "").lexically_normal().parent_path().string())},
+          {"batch", setting("--batch", batch)},
+          {"accumulate", setting("--accumulate", flags.accumulate)},
+          // A constant rate does not depend on the run's length, so such a run may be lengthened.
+          {"steps",
+           setting("the number of steps (--steps, --epochs)", flags.schedule == "constant" ? Json() : Json(steps))},
+          {"schedule", setting("--schedule", flags.schedule)},
+          {"warmup", setting("--warmup", warmup_of(flags, steps))},
+          {"seed", setting("--seed", flags.seed)},
+          {"no_shuffle", setting("--no-shuffle", flags.no_shuffle)},
+          {"label_smoothing", setting("--label-smoothing", flags.label_smoothing)},
+          {"freeze", setting("--freeze", flags.freeze)},
+          {"optimizer", setting("--optimizer", o.name)},
+          {"lr", setting("--lr", o.lr.value_or(defaults.lr))},
+          {"weight_decay", setting("--weight-decay", o.weight_decay.value_or(defaults.weight_decay))},
+          {"no_decay", setting("--no-decay", o.no_decay)},
+          {"clip", setting("--clip", o.clip)},
+          {"momentum", setting("--momentum", if_given(o.momentum))},
+          {"dampening", setting("--dampening", if_given(o.dampening))},
+          {"nesterov", setting("--nesterov", o.nesterov)},
+          {"beta1", setting("--beta1", if_given(o.beta1))},
+          {"beta2", setting("--beta2", if_given(o.beta2))},
+          {"eps", setting("--eps", if_given(o.eps))},
+          {"hessian_power", setting("--hessian-power", if_given(o.hessian_power))},
+          {"block_size", setting("--block-size", if_given(o.block_size))},
+          {"probes", setting("--probes", if_given(o.probes))},
+          {"update_every", setting("--update-every", if_given(o.update_every))},
+          {"opt_level", setting("--opt-level", if_given(p.opt_level))},
+          {"keep_fp32", setting("--keep-fp32", p.keep_fp32)},
+          {"loss_scale", setting("--loss-scale", if_given(p.loss_scale))},
+          {"init_scale", setting("--init-scale", if_given(p.init_scale))},
+          {"growth_interval", setting("--growth-interval", if_given(p.growth_interval))}};
+}
+
+void show_samples(const char* heading, const std::vector<train::Sample>& samples) {
+  if (!samples.empty()) say(fmt::format("{}:", heading));
+  for (const auto& [source, target, output] : samples) {
+    say(fmt::format("  {:.200}\n    gives  {:.200}\n    wanted {:.200}", printable(source), printable(output),
+                    printable(target)));
+  }
+}
+
+void apply_flags(const Flags& flags, train::FitOptions& options) {
+  options.batch = flags.batch.value_or(options.batch);
+  options.accumulate = flags.accumulate;
+  options.epochs = flags.epochs.value_or(options.epochs);
+  if (flags.steps || flags.epochs) options.steps = flags.steps;
+  options.seed = flags.seed;
+  options.shuffle = !flags.no_shuffle;
+  options.eval_every = flags.eval_every;
+  options.save_every = flags.save_every;
+  options.patience = flags.patience;
+  options.verbose = options.handle_signals = true;
+  options.capture = !flags.no_graph;
+  options.command = flags.command;
+}
+
+Output describe_run(const train::FitResult& result, const Precision& precision, std::int64_t planned, double seconds) {
+  Output output = output_of(*result.validation);
+  if (result.steps < planned) output.text += "\nStopped early: no better in as many validations as --patience allows.";
+  output.text += fmt::format("\n{} steps ({} skipped) in {}. The model is in {}, with report.html", result.steps,
+                             result.skipped_steps, train::clock_time(seconds), printable(result.out.string()));
+  if (result.best_step != result.steps) {
+    output.text += fmt::format(". That of step {}, with loss {:.4f}, is in best/", result.best_step, result.best_loss);
+  }
+  output.json.update({{"steps", result.steps},
+                      {"skipped_steps", result.skipped_steps},
+                      {"loss_scale", result.amp.scaler().loss_scale()},
+                      {"promoted", precision.promoted_modules()},
+                      {"best_step", result.best_step},
+                      {"best_loss", result.best_loss},
+                      {"precision", precision.name()},
+                      {"out", result.out.string()}});
+  return output;
+}
+
+}  // namespace
+
+train::RunFolder claim_folder(const Flags& flags, const std::string& model) {
+  refuse_if(flags.resume && flags.out.empty(), "--resume needs the run's folder. Give it with --out.");
+  try {
+    return {flags.out, flags.resume, model};
+  } catch (const Error& error) {
+    fail("{}\n--out names the folder, and --resume goes on with the run in it.", error.what());
+  }
+}
+
+std::string weights_to_load(const Flags& flags, const train::RunFolder& folder) {
+  const bool has_own = folder.has_state() && std::filesystem::exists(folder.path() / train::RunFolder::weights_name);
+  return has_own ? folder.path().string() : flags.weights;
+}
+
+train::Split hold_out(std::int64_t count, std::uint64_t seed, const std::string& name) {
+  require(count >= 2, "{}: a single example cannot serve both training and validation. Add more, or give --valid.",
+          name);
+  return train::hold_out(count, seed);
+}
+
+train::Setting setting(const std::string& label, const Json& value) {
+  if (value.is_null() || value == Json::array()) return {label, ""};
+  return {label, value.is_string() ? "'" + value.get<std::string>() + "'" : dump(value)};
+}
+
+Output run_training(Training training, const train::RunFolder& folder, const Flags& flags, Device device) {
+  const train::Stopwatch watch;
+  nn::Module& model = training.model;
+  for (const std::string& glob : flags.freeze) from_flag("--freeze", [&] { model.freeze(glob); });
+  const Precision precision(flags.precision, device, model, training.promoted);
+  const auto optimizer = make_optimizer(flags.optimizer, training.optimizer, model, precision.amp().scaler());
+
+  train::FitOptions& options = training.options;
+  apply_flags(flags, options);
+  options.amp = precision.amp();
+  options.validate = [&] { return training.validate(precision.amp()); };
+  training.config["promoted"] = training.promoted;
+  options.config = dump(training.config);
+  Json trace;
+  if (flags.precision.trace) options.on_trace = [&](const amp::Trace& seen) { trace = show_trace(seen); };
+  const std::int64_t steps = train::count_steps(training.data, options);
+  optimizer->set_schedule(make_schedule(flags, steps));
+  options.settings.merge(training_settings(flags, training.optimizer, options.batch, steps));
+  options.settings["precision"] = setting("--precision", precision.name());
+
+  train::Settings shared = options.settings;  // These may change on a resume, but not from rank to rank.
+  shared.insert({{"on_overflow", setting("--on-overflow", flags.precision.on_overflow)},
+                 {"beams", setting("--beams", flags.beams)}});
+  require_same_work(model, shared);
+  say("The precision is " + precision.description() + ".");
+  if (training.samples && !folder.has_state() && world().rank() == 0) {
+    show_samples("Before training", training.samples(precision.amp()));
+  }
+  try {
+    const train::FitResult result = train::fit(model, *optimizer, training.loss, training.data, options, folder);
+    show_samples("After training", result.validation->samples);
+    Output output = describe_run(result, precision, steps, watch.seconds());
+    if (!trace.is_null()) output.json["trace"] = trace;
+    return output;
+  } catch (const train::Interrupted& stop) {
+    fail("{}. To go on, run the same command with --resume --out {}", stop.what(), folder.path().string());
+  }
+}
+
+Output output_of(const train::Validation& validation) {
+  Output output{{{"loss", validation.loss}}, to_string(validation)};
+  output.json.update(Json(validation.measures));
+  output.json["examples"] = validation.examples;
+  return output;
+}
+
+}  // namespace halfstep::app

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "halfstep/apps/cli/commands.h"
+#include "halfstep/apps/data/images/image_set.h"
+#include "halfstep/nn/models/resnet18.h"
+
+namespace halfstep::app {
+
+/// A ResNet18 with what it takes to use it: its classes, and how its images are prepared.
+struct Classifier {
+  /// From a folder, a safetensors file or a Hugging Face model id. The tensors have torchvision's names.
+  static Classifier load(const std::string& weights, bool recompute);
+
+  /// From random weights.
+  static Classifier create(std::vector<std::string> classes, std::int64_t image_size, bool recompute);
+
+  /// Keeps the other weights, and makes a fresh last layer.
+  void replace_head(std::vector<std::string> new_classes);
+
+  /// The source's labels as this model numbers them. Folders are matched to classes by name.
+  std::vector<std::int64_t> labels_of(const data::ImageSource& source) const;
+
+  data::Framing framing(std::int64_t side) const { return {side, crop, filter}; }
+  Json config() const;
+
+  nn::ResNet18Options options;
+  std::unique_ptr<nn::ResNet18> model = std::make_unique<nn::ResNet18>(options);
+  std::vector<std::string> classes = {};
+  /// A bare weights file has no names, so its classes are numbers, and folders are taken in sorted order.
+  bool has_names = true;
+  /// A bare weights file does not say.
+  std::optional<std::int64_t> image_size = {};
+  double crop = 1;
+  data::Filter filter = data::Filter::bilinear;
+  data::Normalisation normalisation = {};
+  std::vector<std::string> promoted = {};
+};
+
+/// The source's class names, which are numbers if it has no others.
+std::vector<std::string> classes_of(const data::ImageSource& source);
+
+}  // namespace halfstep::app

@@ -1,0 +1,254 @@
+// t5 train, eval and generate.
+#include <unistd.h>
+
+#include <iostream>
+#include <sstream>
+
+#include "halfstep/apps/cli/precision.h"
+#include "halfstep/apps/cli/ranks.h"
+#include "halfstep/apps/cli/training.h"
+#include "halfstep/apps/data/text/bleu.h"
+#include "halfstep/apps/data/text/text_file.h"
+#include "halfstep/apps/t5/translator.h"
+#include "halfstep/core/check.h"
+
+namespace halfstep::app {
+namespace {
+
+constexpr std::int64_t inference_batch = 64;
+constexpr std::int64_t pairs_shown = 5;
+
+/// An answer for each of `chosen`. The batch counts sentences, whatever the beams.
+std::vector<std::string> translate_all(const Translator& translator, const data::TokenRows& sources,
+                                       const Examples& chosen, std::int64_t batch_size, std::int64_t beams,
+                                       const amp::MixedPrecision& amp) {
+  std::map<std::int64_t, std::string> answers;
+  const Examples order = by_length(chosen, [&](std::int64_t i) { return sources.length(i); });
+  for_each_batch(order, batch_size, [&](const Examples& batch) {
+    std::vector<std::string> texts = translator.translate(sources, batch, beams, amp);
+    for (std::size_t i = 0; i < batch.size(); ++i) answers[batch[i]] = std::move(texts[i]);
+    if (answers.size() < order.size()) show_progress(fmt::format("generated {} of {}", answers.size(), order.size()));
+  });
+  std::vector<std::string> outputs;
+  for (const std::int64_t i : chosen) outputs.push_back(std::move(answers[i]));
+  return outputs;
+}
+
+/// Pairs that are scored, and so keep their texts.
+struct ScoredPairs {
+  ScoredPairs(std::vector<data::Pair> pairs, const Translator& translator)
+      : texts(std::move(pairs)), tokens(translator.encode(texts)) {}
+
+  /// Of the first few.
+  std::vector<train::Sample> samples(const std::vector<std::string>& outputs) const {
+    std::vector<train::Sample> list;
+    for (std::int64_t i = 0; i < std::min(pairs_shown, std::ssize(texts)); ++i) {
+      list.push_back({texts[i].source, texts[i].target, outputs[i]});
+    }
+    return list;
+  }
+
+  Tensor loss_of(const Translator& translator, const Examples& examples, Reduction reduction) const {
+    const train::Batch batch = translator.batch(tokens, examples);
+    return translator.model->loss(to(batch[0], translator.device()), to(batch[1], translator.device()),
+                                  {.reduction = reduction});
+  }
+
+  train::Validation score(const Translator& translator, const Flags& flags, const amp::MixedPrecision& amp) const {
+    const Examples all = first_examples(std::ssize(texts));
+    const Examples own = own_part(all);
+    const std::int64_t batch_size = per_rank(flags.batch.value_or(inference_batch));
+    double loss = 0;
+    double terms = 0;
+    for_each_batch(by_length(own, [&](std::int64_t i) { return tokens.length(i); }), batch_size,
+                   [&](const Examples& examples) {
+                     const Tensor losses = amp.run([&] { return loss_of(translator, examples, Reduction::none); });
+                     loss += sum(cast(losses, float64)).item();
+                   });
+    const std::vector<std::string> outputs =
+        join_parts(translate_all(translator, tokens.sources, own, batch_size, flags.beams, amp));
+    loss = world().sum(loss);
+    std::vector<std::string> references;
+    double exact = 0;
+    for (const std::int64_t i : all) {
+      terms += static_cast<double>(tokens.targets.length(i));
+      exact += data::trimmed(outputs[i]) == references.emplace_back(texts[i].target) ? 1 : 0;
+    }
+    return {.loss = loss / terms,
+            .examples = std::ssize(all),
+            .measures = {{"bleu", data::bleu(outputs, references)},
+                         {"exact_match", exact / static_cast<double>(all.size())}},
+            .samples = samples(outputs)};
+  }
+
+  std::vector<data::Pair> texts;
+  TokenPairs tokens;
+};
+
+bool uses_sample(const Flags& flags) { return flags.data.empty() || flags.data == data::pairs_sample_name; }
+
+data::PairSplits open_texts(const std::string& path, const Flags& flags) {
+  data::PairSplits splits = data::open_pairs(path.empty() ? data::pairs_sample_name : path, flags.table);
+  for (const std::string& note : splits.train.notes) say(note);
+  for (const std::string& note : splits.validation ? splits.validation->notes : std::vector<std::string>()) say(note);
+  return splits;
+}
+
+std::vector<data::Pair> scored_part(data::PairSplits splits) {
+  return std::move(splits.validation ? splits.validation->pairs : splits.train.pairs);
+}
+
+struct TextData {
+  explicit TextData(const Flags& flags) {
+    data::PairSplits splits = open_texts(flags.data, flags);
+    if (!flags.valid.empty() || splits.validation) {
+      train = std::move(splits.train.pairs);
+      validation = scored_part(flags.valid.empty() ? std::move(splits) : open_texts(flags.valid, flags));
+      return;
+    }
+    std::vector<data::Pair>& all = splits.train.pairs;
+    const train::Split split = hold_out(std::ssize(all), flags.seed, splits.train.name);
+    for (const std::int64_t i : split.train) train.push_back(std::move(all[i]));
+    for (const std::int64_t i : split.validation) validation.push_back(std::move(all[i]));
+  }
+
+  std::vector<data::Pair> train;
+  std::vector<data::Pair> validation;
+};
+
+std::string prefix_for_data(const Flags& flags) { return uses_sample(flags) ? "translate English to German: " : ""; }
+
+/// Runs store this, so it can never change.
+std::string describe_pairs(const std::vector<data::Pair>& pairs) {
+  return fmt::format("{} pairs with checksum {:08x}", pairs.size(), data::digest_of(pairs));
+}
+
+OptimizerDefaults t5_optimizer(const Flags& flags) {
+  const bool from_nothing = flags.weights == "none";
+  if (flags.optimizer.name == "sgd") return {from_nothing ? 0.1 : 0.01, 0};
+  if (flags.optimizer.name == "adamw") return {flags.size == "tiny" ? 1e-3 : 5e-4, 0.01};
+  return {from_nothing ? 0.047 : 0.005, 0, 32};
+}
+
+train::FitOptions t5_options(const Flags& flags, const Translator& translator, const TextData& texts) {
+  const bool from_nothing = flags.weights == "none";
+  return {.batch = from_nothing ? 32 : 16,
+          .epochs = from_nothing ? 10 : 3,
+          .steps = uses_sample(flags) ? std::optional(flags.size == "tiny" ? 1500 : 150) : std::nullopt,
+          .name = "t5",
+          .unit = "pairs",
+          .settings = {{"data", setting("the training data (--data)", describe_pairs(texts.train))},
+                       {"valid", setting("the validation data (--valid)", describe_pairs(texts.validation))},
+                       {"prefix", setting("--prefix", translator.prefix)},
+                       {"max_length", setting("--max-length", translator.max_length)},
+                       {"max_target_length", setting("--max-target-length", translator.max_target_length)},
+                       {"size", setting("--size", if_given(flags.size))},
+                       {"dropout", setting("--dropout", if_given(flags.dropout))}},
+          .save_beside_weights = [&](const std::filesystem::path& folder) { translator.tokenizer.save(folder); }};
+}
+
+Translator trained_translator(const Flags& flags, Device device, const std::string& prefix) {
+  refuse_if(flags.weights == "none", "--weights must be a trained model here, not none");
+  Translator translator = Translator::load(flags, flags.weights, prefix);
+  translator.model->to(device);
+  translator.model->eval();
+  return translator;
+}
+
+/// The arguments, or else the lines of standard input.
+std::vector<std::string> texts_to_answer(const Flags& flags) {
+  std::vector<std::string> texts;
+  for (const std::string& argument : flags.texts) {
+    std::istringstream stream(argument);
+    texts.push_back(data::read_text(stream, fmt::format("text {}", texts.size() + 1), flags.table.encoding));
+  }
+  if (!texts.empty()) return texts;
+  if (isatty(STDIN_FILENO) != 0) say("Type one text on each line, then Ctrl-D.");
+  const std::string input = data::read_text(std::cin, "standard input", flags.table.encoding);
+  for (std::string_view rest = input; !rest.empty();) texts.emplace_back(data::take_line(rest));
+  return texts;
+}
+
+}  // namespace
+
+Output t5_train(const Flags& flags) {
+  refuse_if(flags.size && flags.weights != "none", "--size shapes a model with no weights, so it needs --weights none");
+  const Device device = choose_device(flags.device);
+  const train::RunFolder folder = claim_folder(flags, "t5");
+  manual_seed(flags.seed);
+  TextData texts(flags);
+  const std::string weights = weights_to_load(flags, folder);
+  const Translator translator = weights == "none" ? Translator::create(flags, texts.train)
+                                                  : Translator::load(flags, weights, prefix_for_data(flags));
+  const train::FitOptions options = t5_options(flags, translator, texts);
+  const TokenPairs pairs = translator.encode(std::exchange(texts.train, {}));
+  const ScoredPairs held_out(std::move(texts.validation), translator);
+  translator.report(data::TokenLosses(pairs.sources.losses()) += held_out.tokens.sources.losses(),
+                    data::TokenLosses(pairs.targets.losses()) += held_out.tokens.targets.losses());
+  nn::T5& model = *translator.model;
+  model.to(device);
+
+  const train::Dataset dataset{
+      .size = pairs.sources.size(),
+      .load = [&](const Examples& examples,
+                  std::int64_t /*epoch*/) { return translator.batch(pairs, examples, device.is_cuda()); },
+      .length = [&](std::int64_t example) { return pairs.length(example); },
+      .terms = [&](std::int64_t example) { return pairs.targets.length(example); }};
+  const auto loss = [&](const train::Batch& batch) {
+    return model.loss(batch[0], batch[1], {.label_smoothing = flags.label_smoothing});
+  };
+  const auto validate = [&](const amp::MixedPrecision& amp) { return held_out.score(translator, flags, amp); };
+  const auto samples = [&](const amp::MixedPrecision& amp) {
+    const Examples first = first_examples(std::min(pairs_shown, std::ssize(held_out.texts)));
+    return held_out.samples(translator.translate(held_out.tokens.sources, first, flags.beams, amp));
+  };
+  return run_training(
+      {model, loss, dataset, validate, t5_optimizer(flags), options, translator.config(), translator.promoted, samples},
+      folder, flags, device);
+}
+
+Output t5_eval(const Flags& flags) {
+  const Device device = choose_device(flags.device);
+  std::vector<data::Pair> pairs = scored_part(open_texts(flags.data, flags));
+  const Translator translator = trained_translator(flags, device, prefix_for_data(flags));
+  const Precision precision(flags.precision, device, *translator.model, translator.promoted);
+  const ScoredPairs scored(std::move(pairs), translator);
+  translator.report(scored.tokens.sources.losses(), scored.tokens.targets.losses());
+  require_same_work(*translator.model, {{"data", setting("the data (--data)", describe_pairs(scored.texts))},
+                                        {"prefix", setting("--prefix", translator.prefix)},
+                                        {"precision", setting("--precision", precision.name())},
+                                        {"beams", setting("--beams", flags.beams)}});
+  const NoGrad no_grad;
+  Output output = output_of(scored.score(translator, flags, precision.amp()));
+  if (flags.precision.trace) {
+    const Examples first = first_examples(std::min(std::ssize(scored.texts), flags.batch.value_or(inference_batch)));
+    output.json["trace"] =
+        show_trace(precision.amp().trace([&] { return scored.loss_of(translator, first, Reduction::mean); }));
+  }
+  return output;
+}
+
+Output t5_generate(const Flags& flags) {
+  const Device device = choose_device(flags.device);
+  const Translator translator = trained_translator(flags, device, "");
+  const Precision precision(flags.precision, device, *translator.model, translator.promoted);
+  const std::vector<std::string> texts = texts_to_answer(flags);
+  const data::TokenRows sources =
+      translator.encode_sources(std::ssize(texts), [&](std::int64_t i) { return texts[i]; });
+  translator.report(sources.losses(), {});
+  // An empty line gets an empty answer, so that the lines still correspond.
+  Examples chosen = first_examples(sources.size());
+  std::erase_if(chosen, [&](std::int64_t i) { return data::trimmed(texts[i]).empty(); });
+
+  const NoGrad no_grad;
+  const std::vector<std::string> outputs =
+      translate_all(translator, sources, chosen, flags.batch.value_or(inference_batch), flags.beams, precision.amp());
+  std::vector<std::string> answers(texts.size());
+  for (std::size_t i = 0; i < chosen.size(); ++i) answers[chosen[i]] = outputs[i];
+  Output output{answers, ""};
+  for (const std::string& answer : answers) output.text += printable(answer) + '\n';
+  if (!answers.empty()) output.text.pop_back();
+  return output;
+}
+
+}  // namespace halfstep::app

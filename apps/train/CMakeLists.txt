@@ -1,0 +1,7 @@
+file(GLOB_RECURSE sources CONFIGURE_DEPENDS *.cpp)
+add_library(halfstep_train ${sources})
+add_library(halfstep::train ALIAS halfstep_train)
+halfstep_configure(halfstep_train)
+set_target_properties(halfstep_train PROPERTIES EXPORT_NAME train)
+find_package(Threads REQUIRED)
+target_link_libraries(halfstep_train PUBLIC halfstep PRIVATE fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_THREAD_LIBS_INIT})

@@ -1,0 +1,134 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "halfstep/apps/train/dataset.h"
+#include "halfstep/apps/train/run/run_folder.h"
+#include "halfstep/nn/module.h"
+#include "halfstep/optim/optimizer.h"
+
+namespace halfstep::train {
+
+/// The mean loss of a batch, which is on the model's device.
+using LossOf = std::function<Tensor(const Batch& batch)>;
+/// By name, such as "accuracy".
+using Measures = std::map<std::string, double>;
+
+struct Sample {
+  std::string source;
+  std::string target;
+  std::string output;
+};
+
+struct Validation {
+  double loss = 0;
+  std::int64_t examples = 0;
+  Measures measures = {};
+
+  // The report shows these if they are given.
+  std::vector<std::string> classes = {};
+  /// Each is a true class, a predicted one, and how often they met.
+  std::vector<std::array<std::int64_t, 3>> confusion = {};
+  std::vector<Sample> samples = {};
+};
+
+/// As in "loss 0.4100  accuracy 0.8600  on 1000 examples".
+std::string to_string(const Validation& validation);
+
+/// Something that decides a run's weights, which all ranks and a resume must share.
+struct Setting {
+  /// For messages.
+  std::string label;
+  std::string value;
+};
+
+/// By a key that is stored with the run, and so must never change.
+using Settings = std::map<std::string, Setting>;
+
+struct FitOptions {
+  /// The run's folder. By default it is a new one under runs/.
+  std::filesystem::path out = {};
+  /// Goes on from the last save in `out`, or starts afresh if there is none.
+  bool resume = false;
+  std::optional<Dataset> valid = {};
+  /// Examples in a micro-batch, over all ranks, and micro-batches in a step.
+  std::int64_t batch = 32;
+  std::int64_t accumulate = 1;
+  std::int64_t epochs = 1;
+  /// In place of `epochs`.
+  std::optional<std::int64_t> steps = {};
+  /// Of the data's order and random numbers. The model draws from the thread's generator, which is saved with the run.
+  std::uint64_t seed = 0;
+  /// By default BF16 if the device has it, and otherwise FP16.
+  std::optional<DType> dtype = {};
+  bool shuffle = true;
+
+  /// Means over one batch of `valid`, beside its loss. It runs as the loss does there: in eval mode, under NoGrad.
+  std::function<Measures(const Batch& batch)> measures = {};
+  /// In place of those, for what needs the whole set, such as BLEU. Every rank calls it, and must get the same.
+  std::function<Validation()> validate = {};
+  /// In steps. By default it validates after each epoch, and saves as often. It does both at the end.
+  std::optional<std::int64_t> eval_every = {};
+  std::optional<std::int64_t> save_every = {};
+  /// Stops after so many validations in a row with no lower loss.
+  std::optional<std::int64_t> patience = {};
+
+  /// Prints progress to standard error.
+  bool verbose = false;
+  /// Ctrl-C and SIGTERM make it finish its step, save, and throw `Interrupted`.
+  bool handle_signals = false;
+  /// False keeps a GPU's steps out of CUDA graphs.
+  bool capture = true;
+  /// From `amp::initialize`, in place of `dtype`, for a policy or a scaler of your own.
+  std::optional<amp::MixedPrecision> amp = {};
+  /// Is given the trace of a whole batch, once the first step has been taken or has failed.
+  std::function<void(const amp::Trace&)> on_trace = {};
+
+  /// For the folder, the report and the progress line: what the model and its examples are called.
+  std::string name = "model";
+  std::string unit = "examples";
+  /// For the report: what would repeat the run.
+  std::string command = {};
+  /// Beside those that `fit` knows: the data, the batches, the seed, the precision and the optimizer.
+  Settings settings = {};
+  /// A JSON object for config.json, and what else to write beside each copy of the weights.
+  std::string config = "{}";
+  std::function<void(const std::filesystem::path& folder)> save_beside_weights = {};
+};
+
+struct FitResult {
+  std::filesystem::path out;
+  /// Since the run began. Skipped steps count among the steps.
+  std::int64_t steps;
+  std::int64_t skipped_steps;
+  /// The last step's.
+  double loss;
+  /// The last one.
+  std::optional<Validation> validation;
+  /// That of the lowest validation loss, whose weights are in best/, or 0.
+  std::int64_t best_step;
+  double best_loss;
+  /// With what it has promoted, for inference.
+  amp::MixedPrecision amp;
+};
+
+/// How many steps `fit` will take, which a schedule may need to know.
+std::int64_t count_steps(const Dataset& data, const FitOptions& options);
+
+/// Trains on the model's device, and on all the ranks that a launcher started. It writes the weights, the state to
+/// resume from, the metrics and a report. An exception from the data, the loss or a measure is passed on once the last
+/// step has been saved.
+FitResult fit(nn::Module& model, optim::Optimizer& optimizer, const LossOf& loss_of, const Dataset& data,
+              const FitOptions& options = {});
+/// The same in a folder that was claimed earlier, in place of `out` and `resume`.
+FitResult fit(nn::Module& model, optim::Optimizer& optimizer, const LossOf& loss_of, const Dataset& data,
+              const FitOptions& options, const RunFolder& folder);
+
+}  // namespace halfstep::train

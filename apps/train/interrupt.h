@@ -1,0 +1,33 @@
+// While `fit` handles signals, Ctrl-C and SIGTERM only raise a flag, so that the run can save before it stops. One that
+// comes a second or more after the first ends the process at once.
+#pragma once
+
+#include "halfstep/core/error.h"
+
+namespace halfstep::train {
+
+class Interrupted : public Error {
+ public:
+  using Error::Error;
+};
+
+/// For a long validation: throws `Interrupted` if a signal has come. Several ranks finish their work first.
+void check_interrupt();
+
+}  // namespace halfstep::train
+
+namespace halfstep::detail {
+
+/// Catches the signals while it lives.
+class SignalGuard {
+ public:
+  SignalGuard();
+  SignalGuard(const SignalGuard&) = delete;
+  SignalGuard& operator=(const SignalGuard&) = delete;
+  ~SignalGuard();
+
+  /// Throws `Interrupted` on every rank if a signal has come to any. They must all call it.
+  static void check_together();
+};
+
+}  // namespace halfstep::detail

@@ -1,0 +1,33 @@
+// report.html: one file that needs no server, no network and no script.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "halfstep/amp/trace/trace.h"
+#include "halfstep/apps/train/fit.h"
+#include "halfstep/apps/train/run/run_format.h"
+
+namespace halfstep::train {
+
+struct Report {
+  /// A line of metrics.jsonl.
+  void add(const Json& record);
+  std::string html() const;
+
+  std::string model;
+  std::string command;
+  std::string summary;
+  std::int64_t steps;
+  /// While it is "running", the page reloads itself.
+  std::string status = {};
+  std::vector<std::string> promoted = {};
+  amp::Trace trace = {};
+  Validation validation = {};
+
+  /// By the metric's name, with "validation " before those of validations.
+  std::map<std::string, std::vector<std::pair<double, double>>> history = {};
+};
+
+}  // namespace halfstep::train

@@ -1,0 +1,92 @@
+#include "halfstep/apps/train/run/run_writer.h"
+
+#include <algorithm>
+
+#include "halfstep/core/io/file.h"
+#include "halfstep/core/io/safetensors.h"
+#include "halfstep/core/memory.h"
+
+namespace halfstep::train {
+
+namespace fs = std::filesystem;
+
+RunWriter::RunWriter(const RunFolder& folder, const SavedRun& run, const FitOptions& options, const Progress& progress,
+                     Report report)
+    : folder_(folder.path()),
+      run_(run),
+      options_(options),
+      config_(Json::parse(options.config, nullptr, /*allow_exceptions=*/false)),
+      report_(std::move(report)) {
+  require(config_.is_object(), "fit: .config must be a JSON object, got: {:.60}", options.config);
+  for (const fs::path& place : {folder_, folder_ / "best"}) {
+    std::error_code absent;
+    for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(place, absent), {})) {
+      if (file.extension() == ".partial") fs::remove(file);
+    }
+  }
+  metrics_.emplace(folder_ / metrics_name, progress, [&](const Json& record) {
+    note(record);
+    if (record.value("time", Json()).is_number()) earlier_seconds_ = record["time"];
+  });
+  if (folder.has_state()) export_weights(progress);  // The run may have been killed between its state and these.
+}
+
+void RunWriter::note(const Json& record) {
+  report_.add(record);
+  if (record.contains("loss")) last_loss_ = record["loss"].is_number() ? record["loss"].get<double>() : NAN;
+}
+
+void RunWriter::log(Json record) {
+  record["time"] = std::round(1000 * (earlier_seconds_ + since_start_.seconds())) / 1000;
+  metrics_->append(record);
+  note(record);
+}
+
+std::vector<std::string> RunWriter::promoted() const {
+  auto all = config_.value("promoted", std::vector<std::string>());
+  for (const amp::Promotion& promotion : run_.amp.promotions()) {
+    if (std::ranges::count(all, promotion.kept) == 0) all.push_back(promotion.kept);
+  }
+  return all;
+}
+
+bool RunWriter::wants_trace() const {
+  return since_trace_.seconds() > 200 * trace_seconds_ || report_.promoted != promoted();
+}
+
+void RunWriter::set_trace(const std::function<amp::Trace()>& make) {
+  since_trace_ = {};
+  report_.trace = make();
+  trace_seconds_ = since_trace_.seconds();
+}
+
+void RunWriter::write_report(const std::string& status, const Progress& progress) {
+  report_.status = status;
+  report_.promoted = promoted();
+  report_.validation = progress.validation;
+  detail::write_file(folder_ / report_name, report_.html());
+  since_report_ = {};
+}
+
+void RunWriter::save(const Progress& progress) const {
+  run_.save(folder_ / state_name, progress);
+  export_weights(progress);
+}
+
+void RunWriter::export_weights(const Progress& progress) const {
+  Json config = config_;
+  config.update({{"promoted", promoted()}, {version_key, format_version}});
+  StateDict weights = run_.model.state_dict();
+  const auto export_to = [&](const fs::path& folder) {
+    detail::make_folder(folder);
+    if (options_.save_beside_weights) options_.save_beside_weights(folder);
+    detail::write_file(folder / RunFolder::config_name, dump(config, 2) + '\n');
+    halfstep::save(folder / RunFolder::weights_name, weights);
+  };
+  if (progress.step > 0 && progress.best_step == progress.step) export_to(folder_ / "best");
+  export_to(folder_);
+  weights.clear();
+  empty_cache();  // No step needs blocks of these sizes.
+}
+
+}  // namespace halfstep::train

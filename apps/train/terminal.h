@@ -1,0 +1,20 @@
+// What a verbose `fit` prints with. It all goes to standard error, and only from rank 0.
+#pragma once
+
+#include <string>
+
+namespace halfstep::train {
+
+/// With control characters spelled out, so that a file's or a class's name cannot drive the terminal.
+std::string printable(const std::string& text);
+
+/// Prints a message that stays, in place of the progress line. It may have several lines.
+void say(const std::string& message, bool on_any_rank = false);
+
+/// On a terminal it rewrites one line in place. In a log it prints a line every ten seconds.
+void show_progress(const std::string& line);
+
+/// As 4:07 or 1:04:07.
+std::string clock_time(double seconds);
+
+}  // namespace halfstep::train

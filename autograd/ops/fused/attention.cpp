@@ -1,0 +1,239 @@
+// The formulas of the fused kernels are in kernels/shared/attention.h. Higher derivatives come from the twin.
+#include "halfstep/autograd/ops/fused/attention.h"
+
+#include <array>
+#include <cmath>
+#include <limits>
+
+#include "halfstep/autograd/dispatch/call.h"
+#include "halfstep/autograd/ops/cast.h"
+#include "halfstep/autograd/ops/elementwise.h"
+#include "halfstep/autograd/ops/factories.h"
+#include "halfstep/autograd/ops/fused/dropout_mask.h"
+#include "halfstep/autograd/ops/fused/twin.h"
+#include "halfstep/autograd/ops/matmul.h"
+#include "halfstep/autograd/ops/reductions.h"
+#include "halfstep/autograd/ops/shapes.h"
+#include "halfstep/core/layout.h"
+
+namespace halfstep {
+
+using namespace detail;
+
+namespace {
+
+struct AttentionSettings {
+  double scale;
+  bool causal;
+  kernels::DropoutMask dropout;
+};
+
+/// All have rank 4, (B, H, rows, columns). The last two may be undefined, and are broadcast.
+struct AttentionInputs {
+  Tensor q;
+  Tensor k;
+  Tensor v;
+  Tensor bias;
+  Tensor visible;
+
+  static AttentionInputs saved_in(const Backward& b) { return {b.x(0), b.x(1), b.x(2), b.x(3), b.constant(0)}; }
+
+  Shape scores_shape() const { return {q.size(0), q.size(1), q.size(2), k.size(2)}; }
+};
+
+Tensor twin_of(const AttentionInputs& in, const AttentionSettings& settings) {
+  constexpr double hidden = -std::numeric_limits<double>::infinity();
+  const DType wide = widened(in.q.dtype());
+  Tensor scores = matmul(cast(in.q, wide), transpose(cast(in.k, wide), -1, -2));
+  if (settings.scale != 1) scores = scores * settings.scale;
+  if (in.bias.defined()) scores = scores + cast(in.bias, wide);
+  Tensor visible = in.visible;
+  if (settings.causal) {
+    const TensorOptions here{.device = scores.device()};
+    const Tensor earlier = arange(scores.size(3), here) <= unsqueeze(arange(scores.size(2), here), 1);
+    visible = visible.defined() ? logical_and(visible, earlier) : earlier;
+  }
+  if (visible.defined()) scores = where(visible, scores, hidden);
+  if (scores.numel() > 0) {
+    // The shift changes no result, so it is a constant. A query that sees no key gets 0 / 1 for each.
+    const Tensor largest = amax(detach(scores), -1, {.keepdim = true});
+    const Tensor blind = largest == hidden;
+    const Tensor weights = exp(scores - where(blind, 0, largest));
+    scores = weights * (1 / (sum(weights, -1, {.keepdim = true}) + blind));
+  }
+  return cast(matmul(apply_mask(scores, settings.dropout), cast(in.v, wide)), in.q.dtype());
+}
+
+kernels::Heads heads_of(const Tensor& t, const std::optional<Shape>& shape = {}) {
+  if (!t.defined()) return {};
+  const Shape strides = shape ? broadcast_strides(t.shape(), t.strides(), *shape) : t.strides();
+  return {t.data(), t.dtype(), {strides[0], strides[1], strides[2], strides[3]}};
+}
+
+kernels::Attention job_for(const AttentionInputs& in, const AttentionSettings& settings) {
+  const Shape scores = in.scores_shape();
+  return {scores[0],
+          scores[1],
+          scores[2],
+          scores[3],
+          in.q.size(3),
+          in.v.size(3),
+          settings.scale,
+          settings.causal,
+          settings.dropout,
+          heads_of(in.q),
+          heads_of(in.k),
+          heads_of(in.v),
+          heads_of(in.bias, scores),
+          heads_of(in.visible, scores)};
+}
+
+/// It lies as (B, T, H, D), so that joining its heads takes no copy.
+Tensor new_heads(const Shape& shape, const Tensor& like) {
+  return empty(shape, like.dtype(), like.device(), strides_in_order(shape, {0, 2, 1, 3}));
+}
+
+/// Makes (dq, dk, dv) and perhaps ds, for `job` to write.
+Gradients new_gradients(kernels::Attention& job, const AttentionInputs& in, const Tensor& g, bool has_ds) {
+  Gradients out = {new_heads(in.q.shape(), g), new_heads(in.k.shape(), g), new_heads(in.v.shape(), g)};
+  job.g = heads_of(g);
+  job.dq = heads_of(out[0]);
+  job.dk = heads_of(out[1]);
+  job.dv = heads_of(out[2]);
+  if (has_ds) job.ds = out.emplace_back(empty(in.scores_shape(), widened(g.dtype()), g.device())).data();
+  return out;
+}
+
+Gradients fused_second_derivative(const Backward& b, const AttentionSettings& settings, bool has_ds) {
+  const AttentionInputs in = AttentionInputs::saved_in(b);
+  const Tensor g = b.x(4);
+  const auto direction = [&](int i) { return b.dy(i).defined() ? b.dy(i) : zeros_like(b.x(i)); };
+  const std::array u = {direction(0), direction(1), direction(2), has_ds ? b.dy(3) : Tensor()};
+  kernels::Attention job = job_for(in, settings);
+  Gradients out = new_gradients(job, in, g, b.wants(3));
+  out.resize(4);
+  job.out = heads_of(out.emplace_back(new_heads(g.shape(), g)));
+  job.uq = heads_of(u[0]);
+  job.uk = heads_of(u[1]);
+  job.uv = heads_of(u[2]);
+  job.us = heads_of(u[3]);
+  backend_of(g).attend(job);
+  return out;
+}
+
+Gradients plain_second_derivative(const Backward& b, const AttentionSettings& settings, bool has_ds) {
+  const AttentionInputs in = AttentionInputs::saved_in(b);
+  std::vector<Tensor> xs = {in.q, in.k, in.v};
+  std::vector<Tensor> cotangents = {b.dy(0), b.dy(1), b.dy(2)};
+  if (in.bias.defined()) {
+    xs.push_back(expand(in.bias, in.scores_shape()));
+    cotangents.push_back(has_ds ? b.dy(3) : Tensor());
+  }
+  const Twin twin = [&](const std::vector<Tensor>& x) {
+    return twin_of({x[0], x[1], x[2], x.size() > 3 ? x[3] : Tensor(), in.visible}, settings);
+  };
+  Gradients gradients = differentiate_backward(twin, xs, b.x(4), cotangents);
+  if (!in.bias.defined()) gradients.insert(gradients.begin() + 3, Tensor());
+  return gradients;
+}
+
+/// (dq, dk, dv) and perhaps ds, as one recorded op.
+Gradients attention_backward(const AttentionInputs& in, const AttentionSettings& settings, const Tensor& g,
+                             bool has_ds) {
+  const Call call(Op::attention_backward, {in.q, in.k, in.v, in.bias, g}, {.optional_from = 3});
+  kernels::Attention job = job_for(in, settings);
+  const Gradients out = new_gradients(job, in, g, has_ds);
+  call.backend().attend(job);
+  return call.record(out, keep::inputs,
+                     [settings, has_ds, is_on_cpu = g.device().is_cpu()](const Backward& b) {
+                       return kernel_or_twin([&] { return fused_second_derivative(b, settings, has_ds); },
+                                             [&] { return plain_second_derivative(b, settings, has_ds); },
+                                             /*has_kernel=*/is_on_cpu);
+                     },
+                     {in.visible});
+}
+
+Tensor fused_attention(const AttentionInputs& in, const AttentionSettings& settings) {
+  if (in.q.numel() == 0 || in.v.numel() == 0) return twin_of(in, settings);
+  const Call call(Op::attention, {in.q, in.k, in.v, in.bias}, {.optional_from = 3});
+  const Tensor out = new_heads({in.q.size(0), in.q.size(1), in.q.size(2), in.v.size(3)}, in.q);
+  kernels::Attention job = job_for(in, settings);
+  job.out = heads_of(out);
+  call.backend().attend(job);
+  return call.record(out, keep::inputs,
+                     [settings](const Backward& b) {
+                       return attention_backward(AttentionInputs::saved_in(b), settings, b.dy(), b.wants(3));
+                     },
+                     {in.visible});
+}
+
+Shape with_matrix(Shape batch, std::int64_t rows, std::int64_t columns) {
+  batch.push_back(rows);
+  batch.push_back(columns);
+  return batch;
+}
+
+/// The dimensions before the last two, which q, k and v are broadcast to.
+Shape batch_of(const Tensor& q, const Tensor& k, const Tensor& v) {
+  std::optional<Shape> batch;
+  if (q.dim() >= 2 && k.dim() >= 2 && v.dim() >= 2 && q.size(-1) == k.size(-1) && k.size(-2) == v.size(-2)) {
+    batch = Shape();
+    for (const Tensor& t : {q, k, v}) {
+      if (batch) batch = broadcast(*batch, {t.shape().begin(), t.shape().end() - 2});
+    }
+  }
+  if (!batch) {
+    fail("attention: needs q (..., Tq, D), k (..., Tk, D) and v (..., Tk, Dv), got {}, {} and {}", q.shape(), k.shape(),
+         v.shape());
+  }
+  return *batch;
+}
+
+/// Checks the arguments, and brings them to rank 4 for `method`.
+Tensor attend_by(Tensor (*method)(const AttentionInputs&, const AttentionSettings&), const Tensor& q, const Tensor& k,
+                 const Tensor& v, const AttentionOptions& options) {
+  const Call call(Op::attention, {q, k, v});
+  call.require_one_dtype();
+  const Shape batch = batch_of(q, k, v);
+  const Shape scores = with_matrix(batch, q.size(-2), k.size(-2));
+  for (const Tensor& t : {options.attn_mask, options.bias}) {
+    if (!t.defined()) continue;
+    require(broadcast(t.shape(), scores) == scores && t.device() == q.device(),
+            "attention: a mask or bias must broadcast to the scores, {} on {}, got {} on {}", scores, q.device(),
+            t.shape(), t.device());
+    require(is_floating(t.dtype()) || (t.dtype() == boolean && t.is(options.attn_mask)),
+            "attention: a mask must be boolean or floating, and a bias floating, got {}. Convert it with hs::cast.",
+            t.dtype());
+  }
+  const auto as_heads = [&](const Tensor& t, std::int64_t rows, std::int64_t columns) {
+    const Tensor whole = expand(t, with_matrix(batch, rows, columns));
+    return batch.size() == 2 ? whole : reshape(whole, {batch.numel(), 1, rows, columns});
+  };
+  const auto as_scores = [&](const Tensor& t) {
+    return !t.defined() || batch.size() == 2 ? t : as_heads(t, q.size(-2), k.size(-2));
+  };
+  Tensor bias = options.bias;
+  Tensor visible = options.attn_mask;
+  if (visible.defined() && visible.dtype() != boolean) {
+    bias = bias.defined() ? bias + visible : visible;
+    visible = {};
+  }
+  const AttentionInputs in{as_heads(call[0], q.size(-2), q.size(-1)), as_heads(call[1], k.size(-2), k.size(-1)),
+                           as_heads(call[2], v.size(-2), v.size(-1)), as_scores(bias), as_scores(visible)};
+  const AttentionSettings settings{options.scale.value_or(1 / std::sqrt(static_cast<double>(q.size(-1)))),
+                                   options.is_causal, draw_mask("attention", options.dropout_p, scores.numel())};
+  return reshape(method(in, settings), with_matrix(batch, q.size(-2), v.size(-1)));
+}
+
+}  // namespace
+
+Tensor scaled_dot_product_attention(const Tensor& q, const Tensor& k, const Tensor& v,
+                                    const AttentionOptions& options) {
+  return attend_by(fused_attention, q, k, v, options);
+}
+
+Tensor detail::plain_attention(const Tensor& q, const Tensor& k, const Tensor& v, const AttentionOptions& options) {
+  return attend_by(twin_of, q, k, v, options);
+}
+
+}  // namespace halfstep

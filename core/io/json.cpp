@@ -1,0 +1,63 @@
+#include "halfstep/core/io/json.h"
+
+#include "halfstep/core/check.h"
+#include "halfstep/core/io/file.h"
+
+namespace halfstep::detail {
+
+// The library's own way to do this, a callback, takes quadratic time over a long list of objects.
+void require_shallow(std::string_view text) {
+  int depth = 0;
+  bool in_string = false;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') in_string = !in_string;
+    if (in_string && c == '\\') ++i;
+    if (!in_string && (c == ']' || c == '}')) depth = std::max(depth - 1, 0);
+    if (!in_string && (c == '[' || c == '{')) {
+      require(++depth <= deepest_json, "its JSON is nested more than {} deep", deepest_json);
+    }
+  }
+}
+
+Json parse_json(std::string_view text) {
+  require_shallow(text);
+  try {
+    return Json::parse(text);
+  } catch (const Json::exception& error) {
+    const std::string_view reason = error.what();
+    fail("it is not valid JSON: {:.200}", reason.substr(reason.find("] ") + 2));
+  }
+}
+
+Json read_json(const std::filesystem::path& path) {
+  constexpr std::uintmax_t largest = 16 << 20;
+  const std::string text = read_file(path, largest);
+  try {
+    Json value = parse_json(text);
+    require(value.is_object(), "it must hold one JSON object, in braces");
+    return value;
+  } catch (const Error& error) {
+    fail("{}: {}", path.string(), error.what());
+  }
+}
+
+std::string setting_text(const Json& value) {
+  if (value.is_null() || (value.is_array() && value.empty())) return "not given";
+  if (value.is_string()) return fmt::format("'{}'", value.get<std::string>());
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+Tensor json_to_tensor(const Json& value) {
+  const std::string text = value.dump(-1, ' ', false, Json::error_handler_t::replace);
+  Tensor bytes = empty({std::ssize(text)}, uint8, Device::cpu());
+  text.copy(static_cast<char*>(bytes.data()), text.size());
+  return bytes;
+}
+
+Json json_from_tensor(const Tensor& bytes) {
+  const std::vector<char> text = bytes.to_vector<char>();
+  return parse_json({text.data(), text.size()});
+}
+
+}  // namespace halfstep::detail

@@ -1,0 +1,152 @@
+// The format: a 64-bit length, that many bytes of JSON, then every tensor's row-major bytes with no gaps. The JSON
+// maps each name to {"dtype", "shape", "data_offsets": [begin, end]}.
+#include "halfstep/core/io/safetensors.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+#include <nlohmann/json.hpp>
+
+#include "halfstep/core/check.h"
+#include "halfstep/core/io/file.h"
+#include "halfstep/core/io/json.h"
+
+namespace halfstep {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
+
+using Json = nlohmann::json;
+
+constexpr std::array<std::string_view, 7> dtype_codes = {"F16", "BF16", "F32", "F64", "I64", "U8", "BOOL"};
+constexpr std::uint64_t largest_header = 100'000'000;  // The format's own limit.
+constexpr const char* metadata_key = "__metadata__";
+
+struct Entry {
+  std::string name;
+  DType dtype;
+  Shape shape;
+  std::int64_t begin;
+  std::int64_t end;
+};
+
+Shape read_counts(const std::string& name, const Json& fields, const char* key) {
+  const auto is_count = [](const Json& value) { return value.is_number_unsigned() && value < (1ULL << 62); };
+  require(
+      fields.contains(key) && fields[key].is_array() && std::all_of(fields[key].begin(), fields[key].end(), is_count),
+      "tensor '{}' has no list of whole numbers for its {}", name, key);
+  return fields[key].get<std::vector<std::int64_t>>();
+}
+
+Entry read_entry(const std::string& name, const Json& fields) {
+  require(fields.contains("dtype") && fields["dtype"].is_string(), "tensor '{}' has no dtype", name);
+  const auto code = fields["dtype"].get<std::string>();
+  const auto* known = std::ranges::find(dtype_codes, code);
+  require(known != dtype_codes.end(), "tensor '{}' has dtype {}; convert it to F16, BF16, F32, F64, I64, U8 or BOOL",
+          name, code);
+  const auto dtype = static_cast<DType>(known - dtype_codes.begin());
+  const Shape shape = read_counts(name, fields, "shape");
+  const Shape offsets = read_counts(name, fields, "data_offsets");
+  auto bytes = static_cast<double>(size_of(dtype));
+  for (const std::int64_t size : shape) bytes *= static_cast<double>(size);
+  require(offsets.size() == 2 && static_cast<double>(offsets[1] - offsets[0]) == bytes,
+          "tensor '{}' is {} of shape {}, which takes {} bytes, but its offsets are {}", name, dtype, shape, bytes,
+          offsets);
+  return {name, dtype, shape, offsets[0], offsets[1]};
+}
+
+/// The entries in the order of their data, once they are known to cover the rest of the file exactly.
+std::vector<Entry> read_header(std::istream& file, std::uint64_t file_bytes) {
+  std::uint64_t length = 0;
+  file.read(reinterpret_cast<char*>(&length), sizeof length);
+  require(file.good() && file.peek() == '{',
+          "it is not a safetensors file, or is cut short in its first bytes. A PyTorch .pt, .pth or .bin file must "
+          "first be converted with safetensors.torch.save_file.");
+  require(length <= largest_header,
+          "its header claims {} bytes, and the format's limit is {}. Is it a safetensors file?", length,
+          largest_header);
+  require(length <= file_bytes - sizeof length,
+          "it is cut short: its header takes {} bytes and the whole file has {}. Copy or download it again.", length,
+          file_bytes);
+  std::string text(length, '\0');
+  file.read(text.data(), std::ssize(text));
+  detail::require_shallow(text);
+  const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  require(header.is_object(), "its header is not valid JSON. Copy or download it again.");
+
+  std::vector<Entry> entries;
+  for (const auto& [name, fields] : header.items()) {
+    if (name != metadata_key) entries.push_back(read_entry(name, fields));
+  }
+  std::ranges::sort(entries, {}, [](const Entry& entry) { return std::pair(entry.begin, entry.end); });
+  std::int64_t end = 0;
+  for (const Entry& entry : entries) {
+    require(entry.begin == end, "tensor '{}' starts at byte {}, but the one before it ends at {}", entry.name,
+            entry.begin, end);
+    end = entry.end;
+  }
+  const auto present = static_cast<std::int64_t>(file_bytes - sizeof length - length);
+  require(present == end, "it is {}: its header describes {} bytes of data and it holds {}. Copy or download it again.",
+          present < end ? "cut short" : "too long", end, present);
+  return entries;
+}
+
+std::string write_header(const std::vector<std::pair<std::string, Tensor>>& tensors) {
+  Json header = {{metadata_key, {{"format", "pt"}}}};
+  std::int64_t end = 0;
+  for (const auto& [name, tensor] : tensors) {
+    const std::int64_t begin = std::exchange(end, end + tensor.numel() * size_of(tensor.dtype()));
+    header[name] = {{"dtype", dtype_codes.at(static_cast<std::size_t>(tensor.dtype()))},
+                    {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())},
+                    {"data_offsets", {begin, end}}};
+  }
+  try {
+    std::string text = header.dump();
+    text.resize((text.size() + 7) / 8 * 8, ' ');
+    return text;
+  } catch (const Json::exception& error) {
+    fail("save: tensor names must be UTF-8: {}", error.what());
+  }
+}
+
+}  // namespace
+
+void save(const std::string& path, const StateDict& state) {
+  for (const auto& [name, tensor] : state) {
+    require(tensor.defined(), "{}: tensor '{}' is undefined, so nothing was saved", path, name);
+    require(name != metadata_key, "{}: the format reserves the name {}", path, name);
+  }
+  // Widest first keeps every tensor aligned for readers that map the file.
+  std::vector<std::pair<std::string, Tensor>> tensors(state.begin(), state.end());
+  std::ranges::stable_sort(tensors, std::greater(), [](const auto& named) { return size_of(named.second.dtype()); });
+  const std::string header = write_header(tensors);
+  const std::uint64_t length = header.size();
+
+  detail::AtomicFile file(path);
+  file.write(&length, sizeof length);
+  file.write(header.data(), header.size());
+  for (const auto& [name, tensor] : tensors) {
+    const detail::Storage bytes(Device::cpu(), static_cast<std::size_t>(tensor.numel() * size_of(tensor.dtype())));
+    tensor.copy_to_host(bytes.data(), tensor.dtype());
+    file.write(bytes.data(), bytes.bytes());
+  }
+  file.commit();
+}
+
+StateDict load(const std::string& path) {
+  std::ifstream file = detail::open_for_reading(path);
+  try {
+    StateDict state;
+    for (const Entry& entry : read_header(file, std::filesystem::file_size(path))) {
+      const Tensor tensor = detail::empty(entry.shape, entry.dtype, Device::cpu());
+      file.read(static_cast<char*>(tensor.data()), entry.end - entry.begin);
+      require(file.good(), "tensor '{}' could not be read to its end", entry.name);
+      state.emplace(entry.name, tensor);
+    }
+    return state;
+  } catch (const Error& error) {
+    fail("{}: {}", path, error.what());
+  }
+}
+
+}  // namespace halfstep

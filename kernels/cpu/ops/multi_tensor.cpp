@@ -1,0 +1,110 @@
+// Kernels over many tensors at once. All of them are cut into pieces, which one team of threads shares out.
+#include <algorithm>
+#include <numeric>
+#include <vector>
+
+#include "halfstep/kernels/cpu/cpu_backend.h"
+#include "halfstep/kernels/cpu/parallel.h"
+#include "halfstep/kernels/cpu/simd/strided_run.h"
+
+namespace halfstep::kernels::cpu {
+namespace {
+
+struct Piece {
+  std::size_t tensor;
+  std::int64_t begin;
+  std::int64_t end;
+};
+
+template <class Entry>
+std::vector<Piece> cut(std::span<const Entry> tensors) {
+  std::vector<Piece> pieces;
+  for (std::size_t t = 0; t < tensors.size(); ++t) {
+    const std::int64_t count = tensors[t].items();
+    for (std::int64_t at = 0; at < count; at += thread_grain) {
+      pieces.push_back({t, at, std::min(count, at + thread_grain)});
+    }
+  }
+  return pieces;
+}
+
+template <class Body>
+void for_each_piece(const std::vector<Piece>& pieces, const Body& body) {
+  parallel_for(std::ssize(pieces), 4, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t i = begin; i < end; ++i) body(i, pieces[i]);
+  });
+}
+
+/// It returns false if it `checks` and finds a value that is not finite.
+template <class T>
+bool convert_piece(const Conversion& job, const Piece& piece, T factor, bool checks) {
+  alignas(64) T buffer[run_length];
+  T check = 0;
+  for (std::int64_t at = piece.begin; at < piece.end; at += run_length) {
+    const std::int64_t count = std::min(run_length, piece.end - at);
+    const StridedRun out = StridedRun(job.out.data, job.out.dtype).from(at);
+    const T* values = StridedRun(job.in.data, job.in.dtype).from(at).read(count, buffer);
+    if (factor != 1) {
+      vector_for(0, count, [=, scaled = out.target(buffer)](std::int64_t i) { scaled[i] = values[i] * factor; });
+      values = out.target(buffer);
+    }
+    if (checks) check += vector_fold(count, T(0), formula::Add(), [=](std::int64_t i) { return 0 * values[i]; });
+    out.write(count, values);
+  }
+  return check == 0;
+}
+
+}  // namespace
+
+void CpuBackend::sum_squares(std::span<const Flat> tensors, double factor, double* out) {
+  const std::vector<Piece> pieces = cut(tensors);
+  std::vector<double> sums(pieces.size());
+  for_each_piece(pieces, [&](std::int64_t index, const Piece& piece) {
+    detail::visit_floating(tensors[piece.tensor].dtype, [&](auto stored) {
+      const auto* x = static_cast<const decltype(stored)*>(tensors[piece.tensor].data) + piece.begin;
+      sums[index] = vector_fold(piece.end - piece.begin, 0.0, formula::Add(), [=](std::int64_t i) {
+        const double value = factor * detail::convert<double>(x[i]);
+        return value * value;
+      });
+    });
+  });
+  *out = std::accumulate(sums.begin(), sums.end(), 0.0);
+}
+
+void CpuBackend::convert(std::span<const Conversion> tensors, const double* factor, double* overflowed) {
+  const double by = factor != nullptr ? *factor : 1;
+  std::atomic<bool> is_finite = true;
+  for_each_piece(cut(tensors), [&](std::int64_t /*index*/, const Piece& piece) {
+    const Conversion& job = tensors[piece.tensor];
+    const bool checks = overflowed != nullptr;
+    if (by == 1 && !checks && job.in.data == job.out.data) return;
+    if (!(job.needs_double() ? convert_piece(job, piece, by, checks)
+                             : convert_piece(job, piece, static_cast<float>(by), checks))) {
+      is_finite = false;
+    }
+  });
+  if (!is_finite) *overflowed = 1;
+}
+
+void CpuBackend::update(const UpdateRule& rule, std::span<const Parameter> parameters, const StepState* step) {
+  if (step->applied == 0) return;
+  std::visit(
+      [&]<class Rule>(const Rule& chosen) {
+        for_each_piece(cut(parameters), [&](std::int64_t /*index*/, const Piece& piece) {
+          const Parameter& parameter = parameters[piece.tensor];
+          parameter.visit_dtype([&](auto stored) {
+            if constexpr (std::is_same_v<Rule, AdaHessian>) {
+              if (chosen.is_plain(parameter)) {
+                return vector_for(piece.begin, piece.end,
+                                  chosen.template bind<decltype(stored), true>(parameter, *step));
+              }
+            }
+            vector_for(piece.begin, piece.end, chosen.template bind<decltype(stored)>(parameter, *step));
+          });
+        });
+      },
+      rule);
+  for (const Parameter& parameter : parameters) parameter.count_update();
+}
+
+}  // namespace halfstep::kernels::cpu

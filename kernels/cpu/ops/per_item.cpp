@@ -1,0 +1,135 @@
+// Any job can run an item at a time. Those that touch whole activations or weights also have a way that uses vectors.
+#include "halfstep/kernels/cpu/ops/per_item.h"
+
+#include <cstring>
+
+#include "halfstep/kernels/cpu/cpu_backend.h"
+#include "halfstep/kernels/cpu/parallel.h"
+#include "halfstep/kernels/cpu/simd/random_words.h"
+#include "halfstep/kernels/cpu/simd/strided_run.h"
+
+namespace halfstep::kernels::cpu {
+namespace {
+
+template <class Work>
+void run_items(const Work& work) {
+  parallel_for(work.items(), 256, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t item = begin; item < end; ++item) work(item);
+  });
+}
+
+template <class Work>
+void run_job(const Work& work) {
+  run_items(work);
+}
+
+template <class T>
+void drop_range(const Dropout& job, std::int64_t begin, std::int64_t end) {
+  alignas(64) T buffers[2][run_length];
+  for (std::int64_t at = begin; at < end; at += run_length) {
+    const std::int64_t count = std::min(run_length, end - at);
+    const auto read = [&](const Rows& rows, T* buffer) {
+      return StridedRun(rows.data, rows.dtype).from(at).read(count, buffer);
+    };
+    const StridedRun out = StridedRun(job.out.data, job.out.dtype).from(at);
+    T* values = out.target(buffers[0]);
+    apply_mask(values, read(job.x, buffers[0]), job.mask, at, count);
+    if (job.addend.data != nullptr) {
+      vector_for(0, count, [values, addend = read(job.addend, buffers[1])](std::int64_t i) { values[i] += addend[i]; });
+    }
+    if (job.rectifies) vector_for(0, count, [values](std::int64_t i) { values[i] = formula::Relu()(values[i]); });
+    out.write<T>(count, values);
+  }
+}
+
+void run_job(const Dropout& job) {
+  parallel_for(job.out.size, thread_grain, [&](std::int64_t begin, std::int64_t end) {
+    job.needs_double() ? drop_range<double>(job, begin, end) : drop_range<float>(job, begin, end);
+  });
+}
+
+void run_job(const RandomFill& job) {
+  if (job.kind != RandomFill::Kind::signs || job.out.dtype != float32) return run_items(job);
+  constexpr std::int64_t blocks = run_length / 32;
+  parallel_for(job.out.size, thread_grain, [&](std::int64_t begin, std::int64_t end) {
+    alignas(64) std::uint32_t words[4 * blocks];
+    for (std::int64_t at = begin; at < end; at += run_length) {
+      draw_words(words, job.philox, at / 32, blocks);
+      vectorised([&, out = static_cast<float*>(job.out.data) + at, count = std::min(run_length, end - at)] {
+        for (std::int64_t first = 0; first < count; first += 32) {
+          const std::uint32_t word = words[first / 8];
+          const int lanes = static_cast<int>(std::min<std::int64_t>(32, count - first));
+          for (int lane = 0; lane < lanes; ++lane) out[first + lane] = RandomFill::sign(word, lane);
+        }
+      });
+    }
+  });
+}
+
+/// Embeddings and `index_select` choose whole runs, which can be copied as they are.
+void run_job(const Gather& job) {
+  const std::int64_t* steps = job.loops.strides[0];
+  if (steps[0] != 1 || steps[1] != 0 || steps[2] != 1) return run_items(job);
+  const std::int64_t length = job.loops.sizes[0];
+  const auto place = [&](const void* data, std::int64_t offset) {
+    return StridedRun(data, job.dtype).from(offset).data();
+  };
+  parallel_for(job.items() / length, ceil_div(thread_grain, length), [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t run = begin; run < end; ++run) {
+      const LoopNest::Offsets at = job.loops.locate(run * length);
+      const std::int64_t chosen = job.index[at.of[1]];
+      if (!job.fault->admits(Fault::Kind::index, chosen, job.x_size)) return;
+      std::memcpy(place(job.out, at.of[0]), place(job.x, at.of[2] + chosen * job.x_stride),
+                  length * size_of(job.dtype));
+    }
+  });
+}
+
+/// An embedding's gradient adds whole runs. Threads take different columns, so the order of the sums stays fixed.
+void run_job(const ScatterAdd& job) {
+  const std::int64_t* steps = job.loops.strides[0];
+  if (job.loops.rank != 1 || steps[0] != 1 || steps[1] != 0 || steps[2] != 1 || job.out_dtype != float32) {
+    return run_items(job);
+  }
+  parallel_for(job.items(), widest_share(job.items(), 128), [&](std::int64_t begin, std::int64_t end) {
+    const Workspace<float> buffer(end - begin);
+    for (std::int64_t i = 0; i < job.length; ++i) {
+      const std::int64_t chosen = job.index[i * job.index_stride];
+      if (!job.fault->admits(Fault::Kind::index, chosen, job.out_size)) continue;
+      const float* addend =
+          StridedRun(job.x, job.x_dtype).from(i * job.x_stride + begin).read(end - begin, buffer.data());
+      float* sums = static_cast<float*>(job.out) + chosen * job.out_stride + begin;
+      vector_for(0, end - begin, [=](std::int64_t c) { sums[c] += addend[c]; });
+    }
+  });
+}
+
+}  // namespace
+
+template <class T>
+void apply_mask(T* out, const T* values, const DropoutMask& mask, std::int64_t first, std::int64_t count) {
+  constexpr int per_block = DropoutMask::per_block;
+  alignas(64) std::uint32_t words[4 * (run_length / per_block + 1)];
+  for (std::int64_t done = 0; done < count; done += run_length) {
+    const std::int64_t size = std::min(run_length, count - done);
+    const std::int64_t skipped = (first + done) % per_block;
+    draw_words(words, mask.philox, (first + done) / per_block, ceil_div(skipped + size, per_block));
+    vector_for(0, size,
+               [to = out + done, from = values + done, bytes = reinterpret_cast<const char*>(words) + 2 * skipped,
+                threshold = mask.threshold, factor = static_cast<T>(mask.factor)](std::int64_t i) {
+                 std::uint16_t bits = 0;
+                 std::memcpy(&bits, bytes + 2 * i, sizeof bits);
+                 to[i] = from[i] * (bits < threshold ? 0 : factor);
+               });
+  }
+}
+
+template void apply_mask(float*, const float*, const DropoutMask&, std::int64_t, std::int64_t);
+template void apply_mask(double*, const double*, const DropoutMask&, std::int64_t, std::int64_t);
+
+void CpuBackend::run(const PerItemKernel& job) {
+  std::visit([](const auto& work) { run_job(work); }, job);
+  raise_fault();
+}
+
+}  // namespace halfstep::kernels::cpu

@@ -1,0 +1,155 @@
+// Kernels over many tensors at once. The table of tensors travels as the kernel's argument, so a launch needs no copy,
+// and each block finds its piece in it.
+#include "halfstep/kernels/cuda/ops/launch.cuh"
+
+namespace halfstep::kernels::cuda {
+namespace {
+
+/// The items that one block takes. A convolution's are several elements each in AdaHessian, and so fewer.
+template <class Entry>
+HALFSTEP_SHARED std::int64_t piece_of(const Entry& entry) {
+  if constexpr (std::is_same_v<Entry, Parameter>) {
+    if (entry.block_length > 1) return block_threads;
+  }
+  return 32 * block_threads;
+}
+
+template <class Entry>
+struct Table {
+  /// A kernel's arguments may take 4 KiB.
+  static constexpr int capacity = 3900 / (sizeof(Entry) + sizeof(int));
+
+  /// Calls `body(entry, first, end)` with this thread's first item in this block's piece, of which each thread takes
+  /// `width` at a time.
+  template <class Body>
+  __device__ void with_my_piece(int width, const Body& body) const {
+    int low = 0;
+    for (int high = count - 1; low < high;) {
+      const int middle = (low + high) / 2;
+      if (static_cast<int>(blockIdx.x) < end_block[middle]) {
+        high = middle;
+      } else {
+        low = middle + 1;
+      }
+    }
+    const std::int64_t piece = piece_of(entries[low]);
+    const std::int64_t begin = (blockIdx.x - (low > 0 ? end_block[low - 1] : 0)) * piece;
+    const std::int64_t items = entries[low].items();
+    body(entries[low], begin + threadIdx.x * width, std::min(begin + piece, items));
+  }
+
+  int blocks() const { return count > 0 ? end_block[count - 1] : 0; }
+
+  Entry entries[capacity];
+  int end_block[capacity];
+  int count;
+};
+
+template <class Entry>
+std::vector<Table<Entry>> make_tables(std::span<const Entry> entries) {
+  std::vector<Table<Entry>> tables;
+  for (const Entry& entry : entries) {
+    if (tables.empty() || tables.back().count == Table<Entry>::capacity) tables.emplace_back();
+    Table<Entry>& table = tables.back();
+    table.end_block[table.count] =
+        table.blocks() + static_cast<int>(std::max<std::int64_t>(ceil_div(entry.items(), piece_of(entry)), 1));
+    table.entries[table.count++] = entry;
+  }
+  return tables;
+}
+
+template <class T>
+__device__ double sum_of_squares(const Flat& tensor, std::int64_t first, std::int64_t end, double factor) {
+  double sum = 0;
+  for (std::int64_t i = first; i < end; i += block_threads * Pack<T>::size) {
+    for (const T value : Pack<T>::load({tensor.data, tensor.dtype}, i, end - i).values) {
+      sum += factor * value * (factor * value);
+    }
+  }
+  return sum;
+}
+
+__global__ void squares_kernel(const __grid_constant__ Table<Flat> table, double factor, double* block_sums) {
+  double sum = 0;
+  table.with_my_piece(Pack<float>::size, [&](const Flat& tensor, std::int64_t first, std::int64_t end) {
+    sum = tensor.dtype == DType::float64 ? sum_of_squares<double>(tensor, first, end, factor)
+                                         : sum_of_squares<float>(tensor, first, end, factor);
+  });
+  sum = fold_block(sum, formula::Add());
+  if (threadIdx.x == 0) block_sums[blockIdx.x] = sum;
+}
+
+template <class T>
+__device__ void convert_packs(const Conversion& job, std::int64_t first, std::int64_t end, T factor,
+                              double* overflowed) {
+  T check = 0;
+  for (std::int64_t i = first; i < end; i += block_threads * Pack<T>::size) {
+    Pack<T> pack = Pack<T>::load(job.in, i, end - i);
+    for (T& value : pack.values) check += 0 * (value *= factor);
+    pack.store({job.out.data, job.out.dtype}, i, end - i);
+  }
+  if (overflowed != nullptr && check != 0) *overflowed = 1;  // All who write it write the same.
+}
+
+__global__ void convert_kernel(const __grid_constant__ Table<Conversion> table, const double* factor,
+                               double* overflowed) {
+  const double by = factor != nullptr ? *factor : 1;
+  table.with_my_piece(Pack<float>::size, [&](const Conversion& job, std::int64_t first, std::int64_t end) {
+    if (by == 1 && overflowed == nullptr && job.in.data == job.out.data) return;
+    job.needs_double() ? convert_packs(job, first, end, by, overflowed)
+                       : convert_packs(job, first, end, static_cast<float>(by), overflowed);
+  });
+}
+
+template <class Rule>
+__global__ void update_kernel(const __grid_constant__ Table<Parameter> table, const Rule rule, const StepState* step,
+                              unsigned* arrivals) {
+  if (step->applied == 0) return;
+  table.with_my_piece(1, [&](const Parameter& parameter, std::int64_t first, std::int64_t end) {
+    if (first >= end) return;
+    parameter.visit_dtype([&](auto stored) {
+      const auto update = rule.template bind<decltype(stored)>(parameter, *step);
+      for (std::int64_t i = first; i < end; i += block_threads) update(i);
+    });
+  });
+  // Every block reads the counts, so only the last may change them.
+  if (arrives_last(arrivals, gridDim.x) && static_cast<int>(threadIdx.x) < table.count) {
+    table.entries[threadIdx.x].count_update();
+  }
+}
+
+}  // namespace
+
+void CudaBackend::sum_squares(std::span<const Flat> tensors, double factor, double* out) {
+  const std::vector<Table<Flat>> tables = make_tables(tensors);
+  if (tables.size() == 1 && tables[0].blocks() == 1) {
+    return launch(*this, squares_kernel, 1, block_threads, tables[0], factor, out);
+  }
+  std::int64_t blocks = 0;
+  for (const Table<Flat>& table : tables) blocks += table.blocks();
+  const std::shared_ptr<void> sums = scratch(blocks * sizeof(double));
+  auto* next = static_cast<double*>(sums.get());
+  for (const Table<Flat>& table : tables) {
+    launch(*this, squares_kernel, table.blocks(), block_threads, table, factor, next);
+    next += table.blocks();
+  }
+  reduce(Reducer::sum, {out, float64, {1}, {1}}, {sums.get(), float64, {blocks}, {1}}, 1);
+}
+
+void CudaBackend::convert(std::span<const Conversion> tensors, const double* factor, double* overflowed) {
+  for (const Table<Conversion>& table : make_tables(tensors)) {
+    launch(*this, convert_kernel, table.blocks(), block_threads, table, factor, overflowed);
+  }
+}
+
+void CudaBackend::update(const UpdateRule& rule, std::span<const Parameter> parameters, const StepState* step) {
+  for (const Table<Parameter>& table : make_tables(parameters)) {
+    std::visit(
+        [&]<class Rule>(const Rule& chosen) {
+          launch(*this, update_kernel<Rule>, table.blocks(), block_threads, table, chosen, step, arrivals_);
+        },
+        rule);
+  }
+}
+
+}  // namespace halfstep::kernels::cuda

@@ -1,0 +1,60 @@
+#include "halfstep/optim/fused_update.h"
+
+#include "halfstep/autograd/dispatch/weight_cache.h"
+#include "halfstep/autograd/ops/fused/twin.h"
+
+namespace halfstep::detail {
+namespace {
+
+using optim::Update;
+
+Tensor counts_of(const Update& update) { return update.slot->state_tensor("counts", {2}, int64); }
+
+kernels::Parameter describe(const Update& update) {
+  return {.weight = update.parameter.data(),
+          .dtype = update.parameter.dtype(),
+          .size = update.parameter.numel(),
+          .gradient = update.gradient.data(),
+          .counts = data_of<std::int64_t>(counts_of(update)),
+          .lr_factor = update.slot->lr_factor,
+          .weight_decay = update.weight_decay};
+}
+
+void prepare_copy(OptimizerCore& core, Slot& slot) {
+  const Tensor& p = slot.parameter;
+  const std::optional<DType> wanted = dtype_in_training(p);
+  const bool fits = slot.copy.defined() && slot.copy.device() == p.device() && p.dtype() == float32 &&
+                    slot.copy.dtype() == wanted.value_or(slot.copy.dtype());
+  if (fits || (!wanted && !slot.copy.defined())) return;
+  core.generation += slot.copy.defined() ? 1 : 0;
+  slot.copy = wanted && p.dtype() == float32 ? empty(p.shape(), *wanted, p.device(), dense_strides(p)) : Tensor();
+}
+
+}  // namespace
+
+void FusedUpdate::run(OptimizerCore& core, const std::vector<Update>& updates) const {
+  const auto kernel = [&] {
+    // All state is allocated before any weight is written.
+    std::vector<kernels::Parameter> parameters;
+    std::vector<kernels::Conversion> copies;
+    for (const Update& update : updates) {
+      describe_state(update, parameters.emplace_back(describe(update)));
+      prepare_copy(core, *update.slot);
+      if (update.slot->copy.defined()) copies.push_back({flat_of(update.slot->copy), rows_of(update.parameter)});
+    }
+    const Device device = updates[0].parameter.device();
+    kernels::backend(device).update(rule, parameters, core.step.on(device));
+    kernels::backend(device).convert(copies, nullptr, nullptr);
+    for (const Update& update : updates) OptimizerCore::note_written(*update.slot);
+  };
+  const auto plain = [&] {
+    for (const Update& update : updates) {
+      const Tensor counts = counts_of(update);
+      assign(counts, counts + tensor({1, update.curvature.defined() ? 1.0 : 0.0}, {2}, {int64, counts.device()}));
+      twin(update, counts.to_vector<double>()[0], counts.to_vector<double>()[1]);
+    }
+  };
+  kernel_or_twin(kernel, plain, core.is_fused);
+}
+
+}  // namespace halfstep::detail
