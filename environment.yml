@@ -12,12 +12,18 @@ dependencies:
   - nlohmann_json
   - fmt
   - cli11
+  - tomlplusplus
   - catch2=3
   - zlib
   - libpng
   - libjpeg-turbo
   - libexif
+  - giflib
+  - leptonica
+  - libutf8proc
+  - libzip
   - libsentencepiece
   - libcurl
+  - openssl
   - openmpi
   - dlpack

@@ -3,6 +3,7 @@
 // which makes a block safe to reuse as soon as the host frees it.
 #include "halfstep/core/memory.h"
 
+#include <algorithm>
 #include <atomic>
 #include <bit>
 #include <cstdlib>
@@ -74,7 +75,8 @@ class Allocator {
     if (pool != nullptr) pool->in_use.insert(block);
     stats_.live_bytes += bytes;
     stats_.peak_bytes = std::max(stats_.peak_bytes, stats_.live_bytes);
-    most_live_ = std::max(most_live_, stats_.live_bytes);
+    if (++allocations_ % window == 0) earlier_peak_ = std::exchange(recent_peak_, 0);
+    recent_peak_ = std::max(recent_peak_, stats_.live_bytes);
     return block;
   }
 
@@ -108,7 +110,8 @@ class Allocator {
   void empty_cache() {
     driver().drop_plans();
     const std::scoped_lock lock(mutex_);
-    most_live_ = stats_.live_bytes;
+    recent_peak_ = stats_.live_bytes;
+    earlier_peak_ = allocations_ = 0;
     release_cache();
   }
 
@@ -131,11 +134,15 @@ class Allocator {
 
   std::int64_t limit() const { return limit_ > 0 ? limit_ : static_cast<std::int64_t>(driver().capacity()); }
 
-  // Batches of many shapes leave blocks of every size behind, and the host's memory is not ours alone.
+  // Batches of many shapes leave blocks of every size behind, and the host's memory is not ours alone. A batch
+  // that needs far more than those before it has no use for their blocks.
   bool hoards(std::int64_t size) const {
     constexpr std::int64_t slack = 128 << 20;
-    return device_.is_cpu() &&
-           stats_.reserved_bytes + size > 2 * std::max(most_live_, stats_.live_bytes + size) + slack;
+    const std::int64_t needed = stats_.live_bytes + size;
+    const bool is_outlier = earlier_peak_ > 0 && needed > earlier_peak_ + slack / 2;
+    const std::int64_t bound =
+        is_outlier ? needed + slack / 2 : std::max({earlier_peak_, recent_peak_, needed}) * 3 / 2 + slack;
+    return device_.is_cpu() && stats_.reserved_bytes + size > bound;
   }
 
   static void* reuse(BlockLists& lists, std::int64_t size) {
@@ -168,7 +175,11 @@ class Allocator {
   BlockLists cache_;
   MemoryStats stats_;
   std::int64_t limit_ = 0;
-  std::int64_t most_live_ = 0;  ///< Since `empty_cache`.
+  /// The most live bytes in this window of allocations and in the one before. A window is many steps long.
+  static constexpr std::int64_t window = 1 << 15;
+  std::int64_t allocations_ = 0;
+  std::int64_t recent_peak_ = 0;
+  std::int64_t earlier_peak_ = 0;
 };
 
 // Allocators are never destroyed, so a static tensor can be freed at any point of the program's exit.

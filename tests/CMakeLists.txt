@@ -9,9 +9,10 @@ set_source_files_properties(apps/workplace.cpp PROPERTIES COMPILE_DEFINITIONS
 # The work is done in the library, and optimising the tests would only make them slow to build.
 target_compile_options(halfstep_tests PRIVATE -O0)
 target_link_libraries(halfstep_tests PRIVATE
-  halfstep_train halfstep_data Catch2::Catch2 fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB PNG::PNG JPEG::JPEG ${CMAKE_DL_LIBS})
+  halfstep_train halfstep_data Catch2::Catch2 fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB PNG::PNG JPEG::JPEG
+  OpenSSL::Crypto ${halfstep_data_libraries} ${CMAKE_DL_LIBS})
 set_source_files_properties(main.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-target_include_directories(halfstep_tests SYSTEM PRIVATE ${HALFSTEP_DLPACK_INCLUDE})
+target_include_directories(halfstep_tests SYSTEM PRIVATE ${HALFSTEP_DLPACK_INCLUDE} ${halfstep_data_includes})
 add_dependencies(halfstep_tests halfstep_program)
 add_test(NAME halfstep COMMAND halfstep_tests)
 

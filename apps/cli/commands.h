@@ -3,7 +3,7 @@
 #include <nlohmann/json.hpp>
 #include <string>
 
-#include "halfstep/apps/cli/flags.h"
+#include "halfstep/apps/cli/flags/flags.h"
 #include "halfstep/apps/train/train.h"
 
 namespace halfstep::app {
@@ -32,6 +32,9 @@ template <class T>
 Json if_given(const std::optional<T>& value) {
   return value ? Json(*value) : Json();
 }
+
+/// A folder's config.json, with its keys sorted.
+inline Json config_in(const std::filesystem::path& folder) { return nlohmann::json::parse(train::read_config(folder)); }
 
 /// On one line unless `indent` is given. Bytes of a file's name that are not UTF-8 become U+FFFD.
 inline std::string dump(const Json& value, int indent = -1) {

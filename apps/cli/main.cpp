@@ -1,9 +1,10 @@
 // Exit status: 0, 1 for a failed run or bad data, 2 for bad usage.
+#include <csignal>
 #include <iostream>
 #include <regex>
 #include <thread>
 
-#include "halfstep/apps/cli/command_line.h"
+#include "halfstep/apps/cli/flags/command_line.h"
 #include "halfstep/apps/cli/precision.h"
 #include "halfstep/apps/cli/ranks.h"
 
@@ -11,7 +12,7 @@ namespace halfstep::app {
 namespace {
 
 int run_command(int argc, char** argv) {
-  const auto [command, name, flags, status] = parse_command_line(argc, argv);
+  const auto [command, name, flags, status] = parse_command_line({argv + 1, argv + argc});
   if (command == nullptr) return status;
   world().require_alike({{"the command", "'" + name + "'"}});
   check_precision_flags(flags.precision);
@@ -44,6 +45,7 @@ void say_error(int rank, const std::string& message) {
 
 int main(int argc, char** argv) {
   using namespace halfstep::app;
+  std::signal(SIGPIPE, SIG_IGN);  // A run that finds its pipe closed saves, and then stops.
   int rank = 0;
   try {
     rank = world().rank();

@@ -28,6 +28,15 @@ std::vector<T> join_parts(const std::vector<T>& own) {
   return all;
 }
 
+/// The others wait for rank 0, so that on a shared disk only that one downloads or writes.
+template <class Work>
+auto first_rank_first(const Work& work) {
+  if (world().rank() > 0) world().sum(0);
+  auto result = work();
+  if (world().rank() == 0) world().sum(0);
+  return result;
+}
+
 /// Stops every rank unless all have this model and these settings.
 void require_same_work(const nn::Module& model, const train::Settings& settings);
 

@@ -76,7 +76,12 @@ std::unique_ptr<optim::Optimizer> make_optimizer(const OptimizerFlags& flags, co
   check_belonging(flags);
   std::vector<Tensor> named;
   for (const std::string& glob : flags.no_decay) {
-    std::ranges::copy(from_flag("--no-decay", [&] { return model.parameters(glob); }), std::back_inserter(named));
+    try {
+      std::ranges::copy(from_flag("--no-decay", [&] { return model.parameters(glob); }), std::back_inserter(named));
+    } catch (const UsageError&) {
+      if (!flags.is_no_decay_shared) throw;
+      say(fmt::format("--no-decay '{}' matches nothing in this model.", glob));
+    }
   }
   std::vector<Tensor> decayed;
   std::vector<Tensor> spared;

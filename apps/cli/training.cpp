@@ -2,8 +2,10 @@
 
 #include "halfstep/apps/cli/precision.h"
 #include "halfstep/apps/cli/ranks.h"
+#include "halfstep/apps/cli/shell.h"
 #include "halfstep/apps/train/stopwatch.h"
 #include "halfstep/core/check.h"
+#include "halfstep/core/io/file.h"
 
 namespace halfstep::app {
 namespace {
@@ -25,13 +27,15 @@ train::Settings training_settings(const Flags& flags, const OptimizerDefaults& d
                                   std::int64_t steps) {
   const OptimizerFlags& o = flags.optimizer;
   const PrecisionFlags& p = flags.precision;
+  // A run may be lengthened, and goes on along the longer schedule. Only a constant rate lets it be shortened.
+  train::Setting length = setting("the number of steps (--steps, --epochs)", steps);
+  length.may_change =
+      flags.schedule == "constant" || flags.saved.empty() || steps > std::atoll(flags.saved.at("steps").c_str());
   return {{"weights",
            setting("--weights", (std::filesystem::path(flags.weights) / "").lexically_normal().parent_path().string())},
           {"batch", setting("--batch", batch)},
           {"accumulate", setting("--accumulate", flags.accumulate)},
-          // A constant rate does not depend on the run's length, so such a run may be lengthened.
-          {"steps",
-           setting("the number of steps (--steps, --epochs)", flags.schedule == "constant" ? Json() : Json(steps))},
+          {"steps", length},
           {"schedule", setting("--schedule", flags.schedule)},
           {"warmup", setting("--warmup", warmup_of(flags, steps))},
           {"seed", setting("--seed", flags.seed)},
@@ -77,14 +81,16 @@ void apply_flags(const Flags& flags, train::FitOptions& options) {
   options.shuffle = !flags.no_shuffle;
   options.eval_every = flags.eval_every;
   options.save_every = flags.save_every;
+  options.save_minutes = flags.save_minutes;
   options.patience = flags.patience;
   options.verbose = options.handle_signals = true;
   options.capture = !flags.no_graph;
   options.command = flags.command;
 }
 
-Output describe_run(const train::FitResult& result, const Precision& precision, std::int64_t planned, double seconds) {
-  Output output = output_of(*result.validation);
+Output describe_run(const train::FitResult& result, const Precision& precision, const DataSummary& data,
+                    std::int64_t planned, double seconds) {
+  Output output = output_of(*result.validation, data);
   if (result.steps < planned) output.text += "\nStopped early: no better in as many validations as --patience allows.";
   output.text += fmt::format("\n{} steps ({} skipped) in {}. The model is in {}, with report.html", result.steps,
                              result.skipped_steps, train::clock_time(seconds), printable(result.out.string()));
@@ -102,10 +108,11 @@ Output describe_run(const train::FitResult& result, const Precision& precision, 
   return output;
 }
 
-}  // namespace
+void write_flags(const Flags& flags, const train::RunFolder& folder) {
+  if (world().rank() == 0) detail::write_file(folder.path() / train::RunFolder::flags_name, flags.record);
+}
 
-train::RunFolder claim_folder(const Flags& flags, const std::string& model) {
-  refuse_if(flags.resume && flags.out.empty(), "--resume needs the run's folder. Give it with --out.");
+train::RunFolder claim(const Flags& flags, const std::string& model) {
   try {
     return {flags.out, flags.resume, model};
   } catch (const Error& error) {
@@ -113,15 +120,28 @@ train::RunFolder claim_folder(const Flags& flags, const std::string& model) {
   }
 }
 
+}  // namespace
+
+train::RunFolder claim_folder(const Flags& flags, const std::string& model) {
+  refuse_if(flags.resume && flags.out.empty(), "--resume needs the run's folder. Give it with --out.");
+  train::RunFolder folder = claim(flags, model);
+  if (!folder.has_state()) write_flags(flags, folder);
+  for (const std::string& name : first_rank_first([&] { return folder.mend(); })) {
+    say(name + " was missing or damaged, and is written again from the run's state.");
+  }
+  return folder;
+}
+
 std::string weights_to_load(const Flags& flags, const train::RunFolder& folder) {
-  const bool has_own = folder.has_state() && std::filesystem::exists(folder.path() / train::RunFolder::weights_name);
+  const bool has_own = folder.has_state() && std::filesystem::exists(folder.path() / train::RunFolder::config_name);
   return has_own ? folder.path().string() : flags.weights;
 }
 
-train::Split hold_out(std::int64_t count, std::uint64_t seed, const std::string& name) {
-  require(count >= 2, "{}: a single example cannot serve both training and validation. Add more, or give --valid.",
-          name);
-  return train::hold_out(count, seed);
+void require_own_validation(const Flags& run, const std::string& found) {
+  const std::string& saved = run.saved.at("valid");
+  refuse_if(setting("", found).value != saved,
+            fmt::format("The run was validated on {}, and {}. Give --data.", saved,
+                        run.data.empty() ? "does not say where they are" : run.data + " has changed since"));
 }
 
 train::Setting setting(const std::string& label, const Json& value) {
@@ -142,6 +162,8 @@ Output run_training(Training training, const train::RunFolder& folder, const Fla
   options.validate = [&] { return training.validate(precision.amp()); };
   training.config["promoted"] = training.promoted;
   options.config = dump(training.config);
+  options.about_data = training.summary.text();
+  options.on_start = [&] { write_flags(flags, folder); };
   Json trace;
   if (flags.precision.trace) options.on_trace = [&](const amp::Trace& seen) { trace = show_trace(seen); };
   const std::int64_t steps = train::count_steps(training.data, options);
@@ -149,10 +171,14 @@ Output run_training(Training training, const train::RunFolder& folder, const Fla
   options.settings.merge(training_settings(flags, training.optimizer, options.batch, steps));
   options.settings["precision"] = setting("--precision", precision.name());
 
+  refuse_if(flags.data.empty() && !flags.saved.empty() && flags.saved.at("data") != options.settings.at("data").value,
+            "The run does not say where its data is. Give --data, and --valid if it had that.");
+
   train::Settings shared = options.settings;  // These may change on a resume, but not from rank to rank.
   shared.insert({{"on_overflow", setting("--on-overflow", flags.precision.on_overflow)},
                  {"beams", setting("--beams", flags.beams)}});
   require_same_work(model, shared);
+  say(options.about_data);
   say("The precision is " + precision.description() + ".");
   if (training.samples && !folder.has_state() && world().rank() == 0) {
     show_samples("Before training", training.samples(precision.amp()));
@@ -160,18 +186,24 @@ Output run_training(Training training, const train::RunFolder& folder, const Fla
   try {
     const train::FitResult result = train::fit(model, *optimizer, training.loss, training.data, options, folder);
     show_samples("After training", result.validation->samples);
-    Output output = describe_run(result, precision, steps, watch.seconds());
+    Output output = describe_run(result, precision, training.summary, steps, watch.seconds());
     if (!trace.is_null()) output.json["trace"] = trace;
     return output;
   } catch (const train::Interrupted& stop) {
-    fail("{}. To go on, run the same command with --resume --out {}", stop.what(), folder.path().string());
+    fail("{}. To go on: halfstep {} train --resume --out {}", stop.what(), options.name,
+         shell_word(folder.path().string()));
   }
 }
 
-Output output_of(const train::Validation& validation) {
+Output output_of(const train::Validation& validation, const DataSummary& data) {
   Output output{{{"loss", validation.loss}}, to_string(validation)};
   output.json.update(Json(validation.measures));
   output.json["examples"] = validation.examples;
+  output.json["data"] = data.json();
+  if (!validation.warning.empty()) {
+    say(validation.warning);
+    output.json["warning"] = validation.warning;
+  }
   return output;
 }
 

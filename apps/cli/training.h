@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "halfstep/apps/cli/data_summary.h"
 #include "halfstep/apps/cli/setup.h"
 
 namespace halfstep::app {
@@ -14,6 +15,7 @@ struct Training {
   nn::Module& model;
   train::LossOf loss;
   train::Dataset data;
+  DataSummary summary;
   std::function<train::Validation(const amp::MixedPrecision&)> validate;
   OptimizerDefaults optimizer;
   /// With its batch, length, names and own settings.
@@ -30,8 +32,8 @@ train::RunFolder claim_folder(const Flags& flags, const std::string& model);
 /// --weights or, for a resumed run, its own folder, so that it does not depend on the first ones still being there.
 std::string weights_to_load(const Flags& flags, const train::RunFolder& folder);
 
-/// A seeded tenth of the data that is called `name`.
-train::Split hold_out(std::int64_t count, std::uint64_t seed, const std::string& name);
+/// For `eval` with no --data: `found` describes the validation data that the run's flags lead to today.
+void require_own_validation(const Flags& run, const std::string& found);
 
 /// Runs store a value in this form, so it can never change.
 train::Setting setting(const std::string& label, const Json& value);
@@ -39,6 +41,6 @@ train::Setting setting(const std::string& label, const Json& value);
 Output run_training(Training training, const train::RunFolder& folder, const Flags& flags, Device device);
 
 /// What `eval` prints.
-Output output_of(const train::Validation& validation);
+Output output_of(const train::Validation& validation, const DataSummary& data);
 
 }  // namespace halfstep::app

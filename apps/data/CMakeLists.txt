@@ -3,11 +3,11 @@ add_library(halfstep_data ${sources})
 add_library(halfstep::data ALIAS halfstep_data)
 halfstep_configure(halfstep_data)
 set_target_properties(halfstep_data PROPERTIES EXPORT_NAME data)
-target_include_directories(halfstep_data SYSTEM PRIVATE ${HALFSTEP_exif_INCLUDE} ${HALFSTEP_sentencepiece_INCLUDE})
+target_include_directories(halfstep_data SYSTEM PRIVATE ${halfstep_data_includes})
 target_compile_options(halfstep_data PRIVATE -fopenmp-simd)
 target_link_libraries(halfstep_data PUBLIC halfstep PRIVATE
-  fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB PNG::PNG JPEG::JPEG CURL::libcurl
-  ${halfstep_exif_libraries} ${halfstep_sentencepiece_libraries})
+  fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB PNG::PNG JPEG::JPEG CURL::libcurl OpenSSL::Crypto
+  ${halfstep_data_libraries})
 
 set(sample ${PROJECT_SOURCE_DIR}/third_party/fashion-mnist)
 file(GLOB sample_files ${sample}/*.gz)

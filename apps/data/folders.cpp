@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "halfstep/apps/data/text/text_file.h"
+#include "halfstep/core/check.h"
 
 namespace halfstep::data {
 
@@ -16,12 +17,23 @@ bool has_extension(const fs::path& file, std::initializer_list<std::string_view>
 
 std::vector<fs::path> entries_of(const fs::path& folder) {
   std::vector<fs::path> entries;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
+  std::error_code error;
+  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     const std::string name = lower_name(entry.path());
-    if (!name.starts_with('.') && name != "__macosx" && name != "@eadir") entries.push_back(entry.path());
+    if (!name.starts_with('.') && name != "__macosx" && name != "@eadir" && name != "lost+found" &&
+        name != "thumbs.db" && name != "desktop.ini")
+      entries.push_back(entry.path());
   }
+  require(!error, "{}: the folder cannot be read: {}", folder.string(), error.message());
   std::ranges::sort(entries);
   return entries;
+}
+
+std::string names_of(const std::vector<fs::path>& paths) {
+  std::vector<std::string> names;
+  names.reserve(paths.size());
+  for (const fs::path& path : paths) names.push_back(path.filename().string());
+  return names.empty() ? "nothing" : list_of(names);
 }
 
 SplitPaths find_splits(const std::vector<fs::path>& candidates,

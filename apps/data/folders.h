@@ -17,6 +17,9 @@ bool has_extension(const std::filesystem::path& file, std::initializer_list<std:
 /// Sorted, and without what file managers and notebooks leave behind.
 std::vector<std::filesystem::path> entries_of(const std::filesystem::path& folder);
 
+/// For a message.
+std::string names_of(const std::vector<std::filesystem::path>& paths);
+
 struct SplitPaths {
   std::optional<std::filesystem::path> train;
   /// The test split, if there is no other.

@@ -1,8 +1,12 @@
 #include "halfstep/apps/resnet18/classifier.h"
 
 #include <algorithm>
+#include <map>
+#include <regex>
 
 #include "halfstep/apps/cli/downloads.h"
+#include "halfstep/apps/cli/ranks.h"
+#include "halfstep/apps/data/text/text_file.h"
 #include "halfstep/core/check.h"
 
 namespace halfstep::app {
@@ -17,6 +21,11 @@ std::vector<std::string> numbers_below(std::int64_t count) {
   names.reserve(count);
   for (std::int64_t i = 0; i < count; ++i) names.push_back(std::to_string(i));
   return names;
+}
+
+/// The first release saved a name that was not UTF-8 with U+FFFD for each such letter.
+std::string without_accents(const std::string& name) {
+  return std::regex_replace(name, std::regex("[\xc2\xc3][\x80-\xbf]"), "\xef\xbf\xbd");
 }
 
 /// timm's config.json has its preprocessing under `pretrained_cfg`, with the same keys as a run's but for the size.
@@ -34,6 +43,7 @@ void apply_config(Classifier& classifier, const Json& config) {
   for (const char* key : {"classes", "label_names"}) {
     if (!config.contains(key)) continue;
     config[key].get_to(classifier.classes);
+    for (std::string& name : classifier.classes) name = data::class_name(name);
     classifier.has_names = true;
     require(std::ssize(classifier.classes) == classifier.options.classes,
             "it names {} classes, but the weights have {}", classifier.classes.size(), classifier.options.classes);
@@ -44,16 +54,16 @@ void apply_config(Classifier& classifier, const Json& config) {
 Json config_beside(const fs::path& weights) {
   const fs::path file = weights.parent_path() / train::RunFolder::config_name;
   if (weights.filename() != train::RunFolder::weights_name || !fs::exists(file)) return nullptr;
-  const Json config = Json::parse(train::read_config(weights.parent_path()));
+  const Json config = config_in(weights.parent_path());
   return config.contains("pretrained_cfg") || config.contains("halfstep_format") ? config : Json();
 }
 
 fs::path find_weights(const std::string& weights) {
   std::optional<data::HubModel> hub = hub_model_for(weights);
   if (!hub) return fs::is_directory(weights) ? fs::path(weights) / train::RunFolder::weights_name : fs::path(weights);
-  require(hub->fetch(train::RunFolder::config_name) &&
-              Json::parse(train::read_config(hub->folder())).value("architecture", Json()) == "resnet18",
-          "{}: the model is not a ResNet18 in timm's form, as timm/resnet18.a1_in1k is", weights);
+  require(
+      hub->fetch(train::RunFolder::config_name) && config_in(hub->folder()).value("architecture", Json()) == "resnet18",
+      "{}: the model is not a ResNet18 in timm's form, as timm/resnet18.a1_in1k is", weights);
   require(hub->fetch(train::RunFolder::weights_name),
           "{}: it has no model.safetensors. Convert its weights with safetensors.torch.save_file.", weights);
   return hub->folder() / train::RunFolder::weights_name;
@@ -62,7 +72,7 @@ fs::path find_weights(const std::string& weights) {
 }  // namespace
 
 Classifier Classifier::load(const std::string& weights, bool recompute) {
-  const fs::path file = find_weights(weights);
+  const fs::path file = first_rank_first([&] { return find_weights(weights); });
   const Json config = config_beside(file);
   const StateDict state = halfstep::load(file);
   const auto has = [&](const char* name, std::int64_t rank) {
@@ -108,6 +118,20 @@ void Classifier::replace_head(std::vector<std::string> new_classes) {
   model->load_state_dict(body, {.strict = false});
 }
 
+std::vector<std::int64_t> Classifier::find_classes(const std::vector<std::string>& names) const {
+  const bool by_number = !has_names && std::ranges::all_of(names, data::is_number);
+  if (!has_names && !by_number && names.size() == classes.size()) return first_examples(std::ssize(names));
+  std::map<std::string, std::int64_t> numbers;
+  for (std::int64_t i = 0; i < std::ssize(classes); ++i) numbers.emplace(classes[i], i);
+  std::vector<std::int64_t> found;
+  for (const std::string& name : names) {
+    auto number = numbers.find(by_number ? std::to_string(std::stol(name)) : name);
+    if (number == numbers.end()) number = numbers.find(without_accents(name));
+    found.push_back(number == numbers.end() ? -1 : number->second);
+  }
+  return found;
+}
+
 std::vector<std::int64_t> Classifier::labels_of(const data::ImageSource& source) const {
   if (source.numbered) {
     const std::int64_t highest = std::ranges::max(source.labels);
@@ -116,14 +140,11 @@ std::vector<std::int64_t> Classifier::labels_of(const data::ImageSource& source)
             source.name, highest, options.classes, options.classes - 1);
     return source.labels;
   }
-  if (!has_names && source.classes.size() == classes.size()) return source.labels;
-  std::vector<std::int64_t> renumbered;
-  for (const std::string& name : source.classes) {
-    const auto found = std::ranges::find(classes, name);
-    require(found != classes.end(),
-            "{}: it has a class '{}', and the model does not. The model's {} classes run from '{}' to '{}'.",
-            source.name, name, classes.size(), classes.front(), classes.back());
-    renumbered.push_back(found - classes.begin());
+  const std::vector<std::int64_t> renumbered = find_classes(source.classes);
+  const auto lacking = std::ranges::find(renumbered, -1);
+  if (lacking != renumbered.end()) {
+    fail("{}: it has a class '{}', and the model does not. The model's {} classes are {}.", source.name,
+         source.classes[lacking - renumbered.begin()], classes.size(), data::list_of(classes));
   }
   std::vector<std::int64_t> labels = source.labels;
   for (std::int64_t& label : labels) label = renumbered[label];

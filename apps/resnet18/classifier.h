@@ -22,7 +22,9 @@ struct Classifier {
   /// Keeps the other weights, and makes a fresh last layer.
   void replace_head(std::vector<std::string> new_classes);
 
-  /// The source's labels as this model numbers them. Folders are matched to classes by name.
+  /// Each one's number in this model, or -1.
+  std::vector<std::int64_t> find_classes(const std::vector<std::string>& names) const;
+  /// The source's labels as this model numbers them. It throws for a class that the model lacks.
   std::vector<std::int64_t> labels_of(const data::ImageSource& source) const;
 
   data::Framing framing(std::int64_t side) const { return {side, crop, filter}; }
@@ -31,7 +33,8 @@ struct Classifier {
   nn::ResNet18Options options;
   std::unique_ptr<nn::ResNet18> model = std::make_unique<nn::ResNet18>(options);
   std::vector<std::string> classes = {};
-  /// A bare weights file has no names, so its classes are numbers, and folders are taken in sorted order.
+  /// A bare weights file has no names, so its classes are numbers. Folders go by their own numbers, or else in sorted
+  /// order.
   bool has_names = true;
   /// A bare weights file does not say.
   std::optional<std::int64_t> image_size = {};

@@ -1,12 +1,13 @@
 // resnet18 train, eval and predict.
 #include <algorithm>
 
+#include "halfstep/apps/cli/flags/command_line.h"
 #include "halfstep/apps/cli/precision.h"
 #include "halfstep/apps/cli/ranks.h"
 #include "halfstep/apps/cli/training.h"
 #include "halfstep/apps/data/images/device_images.h"
-#include "halfstep/apps/resnet18/classifier.h"
-#include "halfstep/apps/train/stopwatch.h"
+#include "halfstep/apps/data/text/text_file.h"
+#include "halfstep/apps/resnet18/subset.h"
 #include "halfstep/core/check.h"
 
 namespace halfstep::app {
@@ -14,59 +15,6 @@ namespace {
 
 constexpr std::int64_t default_batch = 64;
 constexpr std::int64_t classes_shown = 5;
-
-std::shared_ptr<const data::ImageSet> read_images(const data::ImageSource& source, const data::Framing& framing) {
-  constexpr std::size_t most_named = 50;
-  const train::Stopwatch watch;
-  const auto progress = [&](std::int64_t done) {
-    if (watch.seconds() > 1) show_progress(fmt::format("read {} of {} images", done, source.labels.size()));
-  };
-  auto images = std::make_shared<const data::ImageSet>(source, framing, data::ImageSetOptions{.progress = progress});
-  const std::vector<std::string>& problems = images->problems();
-  for (std::size_t i = 0; i < std::min(problems.size(), most_named); ++i) say("Skipped " + problems[i]);
-  if (!problems.empty()) say(fmt::format("Unreadable images skipped: {} of {}", problems.size(), source.labels.size()));
-  return images;
-}
-
-/// Some of the images in a set, with their labels as a model numbers them.
-struct Subset {
-  Subset(const data::ImageSource& source, const Classifier& classifier, std::int64_t side)
-      : labels(classifier.labels_of(source)),
-        images(read_images(source, classifier.framing(side))),
-        members(images->readable()) {}
-
-  /// Keeps these positions among its members.
-  Subset part(const Examples& positions) const {
-    Subset chosen = *this;
-    chosen.members = indices_of(positions);
-    return chosen;
-  }
-
-  Examples indices_of(const Examples& positions) const {
-    Examples indices;
-    for (const std::int64_t position : positions) indices.push_back(members[position]);
-    return indices;
-  }
-
-  Tensor labels_at(const Examples& indices) const {
-    std::vector<std::int64_t> chosen;
-    for (const std::int64_t index : indices) chosen.push_back(labels[index]);
-    return tensor(chosen, {std::ssize(chosen)});
-  }
-
-  train::Batch batch(const Examples& indices, const Classifier& classifier, Device device) const {
-    return {to(images->batch(indices, classifier.normalisation), device), to(labels_at(indices), device)};
-  }
-
-  /// Runs store this, so it can never change.
-  std::string description() const {
-    return fmt::format("{} images with checksum {:08x}", members.size(), images->digest(members));
-  }
-
-  std::vector<std::int64_t> labels;
-  std::shared_ptr<const data::ImageSet> images;
-  Examples members;
-};
 
 Tensor logits_of(const Classifier& classifier, const Tensor& images, const amp::MixedPrecision& amp) {
   return cast(amp.run([&] { return (*classifier.model)(images); }), float32);
@@ -96,15 +44,28 @@ train::Validation score(const Classifier& classifier, const Subset& subset, cons
   train::Validation result{
       loss / count, std::ssize(subset.members), {{"accuracy", correct / count}}, classifier.classes};
   for (const auto& [cell, times] : counts) result.confusion.push_back({cell.first, cell.second, times});
+  const std::vector<std::int64_t> sizes = subset.counts(classifier);
+  const auto commonest = std::ranges::max_element(sizes);
+  const double chance = static_cast<double>(*commonest) / count;
+  if (chance < 1 && correct / count < 1 && correct / count <= chance + std::sqrt(chance * (1 - chance) / count)) {
+    result.warning = fmt::format("An accuracy of {:.1f}% is no better than chance: always answering '{}' gets {:.1f}%.",
+                                 100 * correct / count, classifier.classes[commonest - sizes.begin()], 100 * chance);
+  }
   return result;
 }
 
-data::ImageSplits open_data(const Flags& flags) {
-  return data::open_images(flags.data.empty() ? data::sample_name : flags.data);
-}
-
-data::ImageSource validation_of(data::ImageSplits splits) {
-  return std::move(splits.validation ? *splits.validation : splits.train);
+/// Training on these leaves some classes unchecked.
+void note_missing_classes(const Subset& training, const Subset& held_out, const Classifier& classifier,
+                          DataSummary& summary) {
+  const std::vector<std::int64_t> trained = training.counts(classifier);
+  const std::vector<std::int64_t> checked = held_out.counts(classifier);
+  std::vector<std::string> unchecked;
+  for (std::size_t i = 0; i < trained.size(); ++i) {
+    if (trained[i] > 0 && checked[i] == 0) unchecked.push_back(classifier.classes[i]);
+  }
+  if (unchecked.empty()) return;
+  summary.add_notes(
+      {"These classes have no validation images, so the score says nothing of them: " + data::list_of(unchecked)});
 }
 
 std::int64_t side_for(const Flags& flags, const Classifier& classifier, const data::ImageSource& source) {
@@ -123,25 +84,36 @@ Classifier classifier_to_train(const Flags& flags, const std::string& weights, c
                               flags.recompute);
   }
   Classifier classifier = Classifier::load(weights, flags.recompute);
-  const bool by_name = classifier.has_names && !source.numbered;
-  if (by_name ? classes != classifier.classes : classes.size() != classifier.classes.size()) {
+  const Examples found = source.numbered ? first_examples(std::ssize(classes)) : classifier.find_classes(classes);
+  if (classes.size() != classifier.classes.size() || std::ranges::count(found, -1) > 0) {
     say(fmt::format("The data's {} classes are not those of the weights, so the last layer starts afresh.",
                     classes.size()));
     classifier.replace_head(std::move(classes));
-  } else if (!source.classes.empty()) {
-    classifier.classes = std::move(classes);
+  } else if (!source.classes.empty() && flags.saved.empty()) {
+    for (std::size_t i = 0; i < classes.size(); ++i) classifier.classes[found[i]] = classes[i];
   }
   classifier.has_names = true;
   return classifier;
 }
 
-/// The training and the validation images.
-std::pair<Subset, Subset> subsets_of(const data::ImageSplits& splits, const Classifier& classifier, std::int64_t side,
-                                     std::uint64_t seed) {
-  const Subset all(splits.train, classifier, side);
-  if (splits.validation) return {all, Subset(*splits.validation, classifier, side)};
-  const train::Split split = hold_out(std::ssize(all.members), seed, splits.train.name);
-  return {all.part(split.train), all.part(split.validation)};
+/// With no --data, a run is scored on its own validation images.
+Subset images_to_score(const Flags& flags, const Classifier& classifier, DataSummary& summary) {
+  const std::optional<Flags> run = flags.data.empty() ? flags_of_run("resnet18", flags.weights) : std::nullopt;
+  const data::ImageSplits splits = open_data(run.value_or(flags));
+  summary = DataSummary(data_name(run.value_or(flags)));
+  const data::ImageSource source = validation_of(splits);
+  const std::int64_t side = side_for(flags, classifier, source);
+  if (!run) {
+    summary.add_notes(splits.notes);
+    return {source, classifier, side, summary};
+  }
+  // A run of the first release does not say where its data is, so the sample is tried.
+  if (run->data.empty() && std::ssize(classifier.classes) != 10) require_own_validation(*run, "");
+  const std::int64_t own_side = side_for(*run, classifier, source);
+  Subset held_out = subsets_of(splits, classifier, own_side, *run, summary).second;
+  require_own_validation(*run, held_out.fingerprint());
+  if (side != own_side) held_out.images = read_images(source, classifier.framing(side));
+  return held_out;
 }
 
 OptimizerDefaults optimizer_defaults(const Flags& flags) {
@@ -175,15 +147,18 @@ Json likeliest(const Classifier& classifier, const Tensor& probabilities) {
 Output resnet18_train(const Flags& flags) {
   const Device device = choose_device(flags.device);
   const train::RunFolder folder = claim_folder(flags, "resnet18");
-  data::ImageSplits splits = open_data(flags);
-  if (!flags.valid.empty()) splits.validation = validation_of(data::open_images(flags.valid));
+  const data::ImageSplits splits = open_data(flags);
   manual_seed(flags.seed);
   const std::string weights = weights_to_load(flags, folder);
   Classifier classifier = classifier_to_train(flags, weights, splits.train);
   const std::int64_t side = side_for(flags, classifier, splits.train);
-  const std::pair<Subset, Subset> subsets = subsets_of(splits, classifier, side, flags.seed);
+  DataSummary summary(data_name(flags));
+  const std::pair<Subset, Subset> subsets = subsets_of(splits, classifier, side, flags, summary);
   const Subset& training = subsets.first;
   const Subset& held_out = subsets.second;
+  training.describe("training", classifier, summary);
+  held_out.describe("validation", classifier, summary);
+  note_missing_classes(training, held_out, classifier, summary);
   classifier.image_size = side;
   if (weights == "none") classifier.normalisation = training.images->measure(training.members);
   nn::ResNet18& model = *classifier.model;
@@ -201,7 +176,7 @@ Output resnet18_train(const Flags& flags) {
     const Examples indices = training.indices_of(examples);
     return {
         on_device ? on_device->places(indices, how) : training.images->batch(indices, classifier.normalisation, how),
-        training.labels_at(indices)};
+        tensor(training.labels_at(indices), {std::ssize(indices)})};
   };
   const auto loss = [&](const train::Batch& batch) {
     const Tensor images = on_device ? on_device->batch(batch[0]) : batch[0];
@@ -214,20 +189,23 @@ Output resnet18_train(const Flags& flags) {
   const auto validate = [&](const amp::MixedPrecision& amp) {
     return score(classifier, held_out, amp, device, flags.batch.value_or(default_batch));
   };
-  const bool is_sample = flags.data.empty() || flags.data == data::sample_name;
+  const bool is_sample = data_name(flags) == data::sample_name;
   const train::FitOptions options{
       .batch = default_batch,
       .epochs = is_sample ? 2 : 10,
       .name = "resnet18",
       .unit = "images",
-      .settings = {{"data", setting("the training data (--data)", training.description())},
-                   {"valid", setting("the validation data (--valid)", held_out.description())},
-                   {"classes", setting("the classes", classifier.classes)},
-                   {"image_size", setting("--image-size", side)},
-                   {"no_augment", setting("--no-augment", flags.no_augment)}}};
+      .settings = {
+          {"data", setting("the training data (--data)", training.fingerprint())},
+          {"valid", setting("the validation data (--valid)", held_out.fingerprint())},
+          {"classes", setting("the classes", classifier.classes)},
+          {"hold_out", setting("the way to hold images out", holds_out_by_class(flags) ? Json("by class") : Json())},
+          {"image_size", setting("--image-size", side)},
+          {"no_augment", setting("--no-augment", flags.no_augment)}}};
   return run_training({model,
                        loss,
                        {std::ssize(training.members), load},
+                       summary,
                        validate,
                        optimizer_defaults(flags),
                        options,
@@ -240,13 +218,15 @@ Output resnet18_eval(const Flags& flags) {
   const Device device = choose_device(flags.device);
   const Classifier classifier = trained_classifier(flags, device);
   const Precision precision(flags.precision, device, *classifier.model, classifier.promoted);
-  const data::ImageSource source = validation_of(open_data(flags));
-  const Subset all(source, classifier, side_for(flags, classifier, source));
+  DataSummary summary;
+  const Subset all = images_to_score(flags, classifier, summary);
+  all.describe("scored", classifier, summary);
+  say(summary.text());
   const std::int64_t batch_size = flags.batch.value_or(default_batch);
-  require_same_work(*classifier.model, {{"data", setting("the data (--data)", all.description())},
+  require_same_work(*classifier.model, {{"data", setting("the data (--data)", all.fingerprint())},
                                         {"precision", setting("--precision", precision.name())}});
   const NoGrad no_grad;
-  Output output = output_of(score(classifier, all, precision.amp(), device, batch_size));
+  Output output = output_of(score(classifier, all, precision.amp(), device, batch_size), summary);
   if (flags.precision.trace) {
     const train::Batch first =
         all.batch(all.indices_of(first_examples(std::min(std::ssize(all.members), batch_size))), classifier, device);
@@ -265,6 +245,7 @@ Output resnet18_predict(const Flags& flags) {
       .labels = first_examples(std::ssize(flags.files)),
       .read = [&](std::int64_t i, std::int64_t least_side) { return data::read_image(flags.files[i], least_side); }};
   const auto images = read_images(source, classifier.framing(side_for(flags, classifier, source)));
+  for (const std::string& problem : images->problems()) say("Skipped " + problem);
 
   const NoGrad no_grad;
   Output output{Json::array(), ""};

@@ -9,7 +9,7 @@
 #include "halfstep/apps/cli/training.h"
 #include "halfstep/apps/data/text/bleu.h"
 #include "halfstep/apps/data/text/text_file.h"
-#include "halfstep/apps/t5/translator.h"
+#include "halfstep/apps/t5/text_data.h"
 #include "halfstep/core/check.h"
 
 namespace halfstep::app {
@@ -32,6 +32,17 @@ std::vector<std::string> translate_all(const Translator& translator, const data:
   std::vector<std::string> outputs;
   for (const std::int64_t i : chosen) outputs.push_back(std::move(answers[i]));
   return outputs;
+}
+
+std::string warn_of_chance(double exact, const std::vector<std::string>& references) {
+  std::map<std::string, double> counts;
+  for (const std::string& reference : references) ++counts[reference];
+  const auto& [commonest, count] =
+      *std::ranges::max_element(counts, {}, [](const auto& entry) { return entry.second; });
+  if (exact > count || exact == static_cast<double>(references.size())) return "";
+  return fmt::format(
+      "The answers are no better than chance: {} of {} are right, and always answering '{:.60}' gets {}.", exact,
+      references.size(), commonest, count);
 }
 
 /// Pairs that are scored, and so keep their texts.
@@ -74,54 +85,19 @@ struct ScoredPairs {
       terms += static_cast<double>(tokens.targets.length(i));
       exact += data::trimmed(outputs[i]) == references.emplace_back(texts[i].target) ? 1 : 0;
     }
+    const double bleu = data::bleu(outputs, references);
     return {.loss = loss / terms,
             .examples = std::ssize(all),
-            .measures = {{"bleu", data::bleu(outputs, references)},
-                         {"exact_match", exact / static_cast<double>(all.size())}},
-            .samples = samples(outputs)};
+            .measures = {{"bleu", bleu}, {"exact_match", exact / static_cast<double>(all.size())}},
+            .samples = samples(outputs),
+            .warning = bleu < 1 ? warn_of_chance(exact, references) : ""};
   }
 
   std::vector<data::Pair> texts;
   TokenPairs tokens;
 };
 
-bool uses_sample(const Flags& flags) { return flags.data.empty() || flags.data == data::pairs_sample_name; }
-
-data::PairSplits open_texts(const std::string& path, const Flags& flags) {
-  data::PairSplits splits = data::open_pairs(path.empty() ? data::pairs_sample_name : path, flags.table);
-  for (const std::string& note : splits.train.notes) say(note);
-  for (const std::string& note : splits.validation ? splits.validation->notes : std::vector<std::string>()) say(note);
-  return splits;
-}
-
-std::vector<data::Pair> scored_part(data::PairSplits splits) {
-  return std::move(splits.validation ? splits.validation->pairs : splits.train.pairs);
-}
-
-struct TextData {
-  explicit TextData(const Flags& flags) {
-    data::PairSplits splits = open_texts(flags.data, flags);
-    if (!flags.valid.empty() || splits.validation) {
-      train = std::move(splits.train.pairs);
-      validation = scored_part(flags.valid.empty() ? std::move(splits) : open_texts(flags.valid, flags));
-      return;
-    }
-    std::vector<data::Pair>& all = splits.train.pairs;
-    const train::Split split = hold_out(std::ssize(all), flags.seed, splits.train.name);
-    for (const std::int64_t i : split.train) train.push_back(std::move(all[i]));
-    for (const std::int64_t i : split.validation) validation.push_back(std::move(all[i]));
-  }
-
-  std::vector<data::Pair> train;
-  std::vector<data::Pair> validation;
-};
-
 std::string prefix_for_data(const Flags& flags) { return uses_sample(flags) ? "translate English to German: " : ""; }
-
-/// Runs store this, so it can never change.
-std::string describe_pairs(const std::vector<data::Pair>& pairs) {
-  return fmt::format("{} pairs with checksum {:08x}", pairs.size(), data::digest_of(pairs));
-}
 
 OptimizerDefaults t5_optimizer(const Flags& flags) {
   const bool from_nothing = flags.weights == "none";
@@ -137,14 +113,14 @@ train::FitOptions t5_options(const Flags& flags, const Translator& translator, c
           .steps = uses_sample(flags) ? std::optional(flags.size == "tiny" ? 1500 : 150) : std::nullopt,
           .name = "t5",
           .unit = "pairs",
-          .settings = {{"data", setting("the training data (--data)", describe_pairs(texts.train))},
-                       {"valid", setting("the validation data (--valid)", describe_pairs(texts.validation))},
+          .settings = {{"data", setting("the training data (--data)", fingerprint_of(texts.train))},
+                       {"valid", setting("the validation data (--valid)", fingerprint_of(texts.validation))},
                        {"prefix", setting("--prefix", translator.prefix)},
                        {"max_length", setting("--max-length", translator.max_length)},
                        {"max_target_length", setting("--max-target-length", translator.max_target_length)},
                        {"size", setting("--size", if_given(flags.size))},
                        {"dropout", setting("--dropout", if_given(flags.dropout))}},
-          .save_beside_weights = [&](const std::filesystem::path& folder) { translator.tokenizer.save(folder); }};
+          .files = translator.tokenizer.files()};
 }
 
 Translator trained_translator(const Flags& flags, Device device, const std::string& prefix) {
@@ -176,15 +152,17 @@ Output t5_train(const Flags& flags) {
   const Device device = choose_device(flags.device);
   const train::RunFolder folder = claim_folder(flags, "t5");
   manual_seed(flags.seed);
-  TextData texts(flags);
+  TextData texts = TextData::to_train(flags);
   const std::string weights = weights_to_load(flags, folder);
-  const Translator translator = weights == "none" ? Translator::create(flags, texts.train)
-                                                  : Translator::load(flags, weights, prefix_for_data(flags));
+  Translator translator = weights == "none" ? Translator::create(flags, texts.train)
+                                            : Translator::load(flags, weights, prefix_for_data(flags));
+  translator.columns = texts.columns;
   const train::FitOptions options = t5_options(flags, translator, texts);
   const TokenPairs pairs = translator.encode(std::exchange(texts.train, {}));
   const ScoredPairs held_out(std::move(texts.validation), translator);
-  translator.report(data::TokenLosses(pairs.sources.losses()) += held_out.tokens.sources.losses(),
-                    data::TokenLosses(pairs.targets.losses()) += held_out.tokens.targets.losses());
+  texts.summary.add_notes(
+      translator.notes_on(data::TokenLosses(pairs.sources.losses()) += held_out.tokens.sources.losses(),
+                          data::TokenLosses(pairs.targets.losses()) += held_out.tokens.targets.losses()));
   nn::T5& model = *translator.model;
   model.to(device);
 
@@ -202,24 +180,25 @@ Output t5_train(const Flags& flags) {
     const Examples first = first_examples(std::min(pairs_shown, std::ssize(held_out.texts)));
     return held_out.samples(translator.translate(held_out.tokens.sources, first, flags.beams, amp));
   };
-  return run_training(
-      {model, loss, dataset, validate, t5_optimizer(flags), options, translator.config(), translator.promoted, samples},
-      folder, flags, device);
+  return run_training({model, loss, dataset, texts.summary, validate, t5_optimizer(flags), options, translator.config(),
+                       translator.promoted, samples},
+                      folder, flags, device);
 }
 
 Output t5_eval(const Flags& flags) {
   const Device device = choose_device(flags.device);
-  std::vector<data::Pair> pairs = scored_part(open_texts(flags.data, flags));
   const Translator translator = trained_translator(flags, device, prefix_for_data(flags));
   const Precision precision(flags.precision, device, *translator.model, translator.promoted);
-  const ScoredPairs scored(std::move(pairs), translator);
-  translator.report(scored.tokens.sources.losses(), scored.tokens.targets.losses());
-  require_same_work(*translator.model, {{"data", setting("the data (--data)", describe_pairs(scored.texts))},
+  TextData texts = TextData::to_score(flags, translator);
+  const ScoredPairs scored(std::move(texts.validation), translator);
+  texts.summary.add_notes(translator.notes_on(scored.tokens.sources.losses(), scored.tokens.targets.losses()));
+  say(texts.summary.text());
+  require_same_work(*translator.model, {{"data", setting("the data (--data)", fingerprint_of(scored.texts))},
                                         {"prefix", setting("--prefix", translator.prefix)},
                                         {"precision", setting("--precision", precision.name())},
                                         {"beams", setting("--beams", flags.beams)}});
   const NoGrad no_grad;
-  Output output = output_of(scored.score(translator, flags, precision.amp()));
+  Output output = output_of(scored.score(translator, flags, precision.amp()), texts.summary);
   if (flags.precision.trace) {
     const Examples first = first_examples(std::min(std::ssize(scored.texts), flags.batch.value_or(inference_batch)));
     output.json["trace"] =
@@ -235,7 +214,7 @@ Output t5_generate(const Flags& flags) {
   const std::vector<std::string> texts = texts_to_answer(flags);
   const data::TokenRows sources =
       translator.encode_sources(std::ssize(texts), [&](std::int64_t i) { return texts[i]; });
-  translator.report(sources.losses(), {});
+  for (const std::string& note : translator.notes_on(sources.losses(), {})) say(note);
   // An empty line gets an empty answer, so that the lines still correspond.
   Examples chosen = first_examples(sources.size());
   std::erase_if(chosen, [&](std::int64_t i) { return data::trimmed(texts[i]).empty(); });

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "halfstep/apps/cli/downloads.h"
+#include "halfstep/apps/cli/ranks.h"
 #include "halfstep/core/check.h"
 
 namespace halfstep::app {
@@ -13,9 +14,8 @@ namespace fs = std::filesystem;
 fs::path fetch_t5(data::HubModel& hub, const std::string& id) {
   require(hub.fetch("config.json"), "{}: the model is not a T5: it has no config.json", id);
   nn::read_t5_config(hub.folder() / "config.json");  // Another kind of model is refused before its weights are fetched.
-  const bool is_cached = fs::exists(hub.folder() / train::RunFolder::weights_name);
   hub.fetch(data::Tokenizer::file_name);
-  if (!is_cached) hub.fetch("tokenizer.json");
+  hub.fetch_optional("tokenizer.json");
   require(hub.fetch(train::RunFolder::weights_name),
           "{0}: it has no model.safetensors. Convert its pytorch_model.bin with transformers: "
           "T5ForConditionalGeneration.from_pretrained('{0}').save_pretrained(FOLDER), and add its spiece.model.",
@@ -45,10 +45,10 @@ std::string commonest(const std::map<std::string, std::int64_t>& counts) {
 
 Translator Translator::load(const Flags& flags, const std::string& weights, const std::string& prefix) {
   std::optional<data::HubModel> hub = hub_model_for(weights);
-  const fs::path path = hub ? fetch_t5(*hub, weights) : fs::path(weights);
+  const fs::path path = first_rank_first([&] { return hub ? fetch_t5(*hub, weights) : fs::path(weights); });
   const fs::path folder = fs::is_directory(path) ? path : path.parent_path();
   const bool has_config = fs::exists(folder / train::RunFolder::config_name);
-  const Json config = has_config ? Json::parse(train::read_config(folder)) : Json();
+  const Json config = has_config ? config_in(folder) : Json();
   std::unique_ptr<nn::T5> model = nn::T5::load(path, {flags.dropout, flags.recompute});
   empty_cache();
 
@@ -66,6 +66,7 @@ Translator Translator::load(const Flags& flags, const std::string& weights, cons
     config.at("prefix").get_to(translator.prefix);
     config.at("max_source_length").get_to(translator.max_length);
     config.at("max_target_length").get_to(translator.max_target_length);
+    translator.columns = config.value("columns", translator.columns);
     translator.promoted = config.value("promoted", translator.promoted);
   } catch (const Json::exception& error) {
     fail("{}: it is damaged: {}", (folder / train::RunFolder::config_name).string(), error.what());
@@ -105,18 +106,30 @@ TokenPairs Translator::encode(const std::vector<data::Pair>& pairs) const {
           {tokenizer, std::ssize(pairs), [&](std::int64_t i) { return pairs[i].target; }, max_target_length}};
 }
 
-void Translator::report(const data::TokenLosses& sources, const data::TokenLosses& targets) const {
+std::vector<std::string> Translator::notes_on(const data::TokenLosses& sources,
+                                              const data::TokenLosses& targets) const {
+  std::vector<std::string> notes;
   if (sources.truncated > 0) {
-    say(fmt::format("Sources truncated to {} tokens (--max-length): {}", max_length, sources.truncated));
+    notes.push_back(fmt::format("Sources truncated to {} tokens (--max-length): {}", max_length, sources.truncated));
   }
   if (targets.truncated > 0) {
-    say(fmt::format("Targets truncated to {} tokens (--max-target-length): {}", max_target_length, targets.truncated));
+    notes.push_back(
+        fmt::format("Targets truncated to {} tokens (--max-target-length): {}", max_target_length, targets.truncated));
   }
   data::TokenLosses both = sources;
   both += targets;
-  if (both.with_unknown == 0) return;
-  say(fmt::format("Texts with characters that the vocabulary lacks, which become the unknown token: {}. They are {}.",
-                  both.with_unknown, commonest(both.unknown)));
+  if (both.with_unknown > 0) {
+    notes.push_back(
+        fmt::format("Texts with characters that the vocabulary lacks, which become the unknown token: {}. They are {}.",
+                    both.with_unknown, commonest(both.unknown)));
+  }
+  if (targets.mostly_unknown > 0) {
+    notes.push_back(
+        fmt::format("Targets that are mostly such characters, which this model cannot write: {}. Use a model "
+                    "of that language, or --weights none.",
+                    targets.mostly_unknown));
+  }
+  return notes;
 }
 
 train::Batch Translator::batch(const TokenPairs& pairs, const Examples& examples, bool rounded) const {
@@ -137,6 +150,7 @@ std::vector<std::string> Translator::translate(const data::TokenRows& sources, c
 Json Translator::config() const {
   Json config = Json::parse(model->config());
   config.update({{"prefix", prefix}, {"max_source_length", max_length}, {"max_target_length", max_target_length}});
+  if (!columns.empty()) config["columns"] = columns;
   return config;
 }
 

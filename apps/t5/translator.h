@@ -28,8 +28,8 @@ struct Translator {
 
   data::TokenRows encode_sources(std::int64_t count, const std::function<std::string(std::int64_t)>& text) const;
   TokenPairs encode(const std::vector<data::Pair>& pairs) const;
-  /// Tells the user what was cut or unknown, if anything was.
-  void report(const data::TokenLosses& sources, const data::TokenLosses& targets) const;
+  /// On what was cut or unknown.
+  std::vector<std::string> notes_on(const data::TokenLosses& sources, const data::TokenLosses& targets) const;
 
   Device device() const { return model->parameters()[0].device(); }
   /// On the CPU. `rounded` is as for `TokenRows::batch`.
@@ -45,6 +45,8 @@ struct Translator {
   std::string prefix = {};
   std::int64_t max_length = 512;
   std::int64_t max_target_length = 256;
+  /// Of the table that it was trained on: the values of --source, --source-column and --target-column.
+  std::map<std::string, std::string> columns = {};
   std::vector<std::string> promoted = {};
 };
 

@@ -1,23 +1,28 @@
 #include "halfstep/apps/train/dataset.h"
 
 #include <algorithm>
+#include <map>
 
 #include "halfstep/apps/train/data_loader.h"
-#include "halfstep/apps/train/run/checksum.h"
+#include "halfstep/autograd/ops/cast.h"
 #include "halfstep/autograd/ops/indexing.h"
 #include "halfstep/core/check.h"
+#include "halfstep/core/io/checksum.h"
 
 namespace halfstep::train {
 
 Dataset rows_of(const std::vector<Tensor>& tensors) {
   require(!tensors.empty(), "rows_of: needs at least one tensor");
-  Checksum checksum;
+  detail::Checksum checksum;
   for (std::size_t i = 0; i < tensors.size(); ++i) {
     require(tensors[i].dim() > 0, "rows_of: tensor {} is a scalar, and has no rows", i);
     require(tensors[i].size(0) == tensors[0].size(0),
             "rows_of: the tensors differ in length: tensor 0 has {} rows, and tensor {} has {}", tensors[0].size(0), i,
             tensors[i].size(0));
-    checksum.add(tensors[i]);
+    std::string bytes(tensors[i].numel() * size_of(tensors[i].dtype()), '\0');
+    tensors[i].copy_to_host(bytes.data(), tensors[i].dtype());
+    checksum.add(to_string(tensors[i].shape()));
+    checksum.add(bytes);
   }
   const auto load = [tensors](const Examples& examples, std::int64_t /*epoch*/) {
     Batch batch;
@@ -27,7 +32,7 @@ Dataset rows_of(const std::vector<Tensor>& tensors) {
     }
     return batch;
   };
-  return {.size = tensors[0].size(0), .load = load, .fingerprint = fmt::format("{:016x}", checksum.value())};
+  return {.size = tensors[0].size(0), .load = load, .fingerprint = checksum.hex()};
 }
 
 Split hold_out(std::int64_t count, std::uint64_t seed) {
@@ -35,6 +40,20 @@ Split hold_out(std::int64_t count, std::uint64_t seed) {
   const Examples order = seeded_order(count, seed, 0);
   const auto border = order.begin() + std::max<std::int64_t>(count / 10, 1);
   Split split{{border, order.end()}, {order.begin(), border}};
+  std::ranges::sort(split.train);
+  return split;
+}
+
+Split hold_out_by_class(const std::vector<std::int64_t>& labels, std::uint64_t seed) {
+  std::map<std::int64_t, Examples> classes;
+  for (const std::int64_t i : seeded_order(std::ssize(labels), seed, 0)) classes[labels[i]].push_back(i);
+  Split split;
+  for (const auto& [label, members] : classes) {
+    const std::int64_t count = std::ssize(members);
+    const auto border = members.begin() + (count < 2 ? 0 : std::max<std::int64_t>((count + 5) / 10, 1));
+    split.validation.insert(split.validation.end(), members.begin(), border);
+    split.train.insert(split.train.end(), border, members.end());
+  }
   std::ranges::sort(split.train);
   return split;
 }

@@ -38,5 +38,7 @@ struct Split {
 
 /// Sets a seeded tenth of `count` examples aside, and at least one.
 Split hold_out(std::int64_t count, std::uint64_t seed);
+/// The same for each class. The only example of a class is kept for training.
+Split hold_out_by_class(const std::vector<std::int64_t>& labels, std::uint64_t seed);
 
 }  // namespace halfstep::train

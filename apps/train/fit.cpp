@@ -74,11 +74,14 @@ class Trainer {
     const std::string& method = optimizer.core().options.name;
     if (world_.rank() == 0) {
       writer_.emplace(folder, run_, options, progress_,
-                      Report{options.name, options.command, method + ' ' + how, steps_});
+                      Report{options.name, options.command, method + ' ' + how, steps_, options.about_data});
+      if (options.on_start) options.on_start();
     }
     tell(fmt::format("Training {} {}: {} steps of {} over {} {}, into {}", options.name, how, steps_, method, data.size,
                      options.unit, folder.path().string()));
-    if (is_finished()) tell("The run has already finished.");
+    if (is_finished()) {
+      tell(progress_.step < steps_ ? "The run has already run out of patience." : "The run has already finished.");
+    }
     if (!is_finished() && progress_.step > 0) tell(fmt::format("Resuming after step {}.", progress_.step));
   }
 
@@ -86,17 +89,30 @@ class Trainer {
     try {
       while (!is_finished()) {
         if (signals_) detail::SignalGuard::check_together();
-        if (!is_validation_due()) take_step();
+        const bool is_overdue = world_.sum(writer_ && since_save_.seconds() > 60 * options_.save_minutes ? 1 : 0) > 0;
+        if (!is_validation_due()) take_step(is_overdue);
         if (writer_ && writer_->is_report_stale()) write_report("running");
         if (launched_ > progress_.step) continue;
-        if (is_validation_due()) validate();
-        if (is_finished() || progress_.step % save_every_ == 0 || progress_.best_step == progress_.step) {
+        if (is_validation_due()) {
+          // The system may kill a validation that takes too much memory. This save costs at most 5% of the time.
+          if (progress_.step > saved_step_ && since_save_.seconds() > 20 * save_seconds_) save("running");
+          validate();
+        }
+        if (is_finished() || is_overdue || progress_.step % save_every_ == 0 || progress_.best_step == progress_.step) {
           save(is_finished() ? "finished" : "running");
         }
       }
+      require(progress_.skipped < progress_.step,
+              "every step was skipped, since its gradients were not finite, so nothing was learnt. Use a smaller "
+              "loss scale or BF16, or more steps if the scale is still falling.");
     } catch (const Interrupted&) {
       log_step(graph_.finish());
-      save("stopped");
+      try {
+        save("stopped");
+      } catch (const Error& error) {
+        save_after(error.what(), false);
+        throw;
+      }
       world_.gather("");  // The first rank to fail ends the others, so none may until rank 0 has saved.
       throw Interrupted(fmt::format("stopped after step {} of {}, and saved", progress_.step, steps_));
     } catch (const NotFinite& error) {
@@ -154,14 +170,14 @@ class Trainer {
   }
 
   /// On a GPU the step is still running when this returns, and is logged while the next one runs.
-  void take_step() {
+  void take_step(bool must_finish) {
     const Stopwatch watch;
     const std::int64_t step = launched_++;
     const auto batch_of = [this, step](std::size_t i) { return loader_.batch(step, static_cast<std::int64_t>(i)); };
     const bool is_a_stop = launched_ >= steps_ || launched_ % eval_every_ == 0 || launched_ % save_every_ == 0;
     try {
       log_step(graph_.step(loader_.weights(step), batch_of));
-      if (device_.is_cpu() || step == first_step_ || is_a_stop) log_step(graph_.finish());
+      if (device_.is_cpu() || step == first_step_ || is_a_stop || must_finish) log_step(graph_.finish());
     } catch (const NotFinite&) {
       trace_once(progress_.step);
       throw;
@@ -253,7 +269,10 @@ class Trainer {
   void save(const std::string& status) {
     if (!writer_) return;
     write_report(status);
+    const Stopwatch watch;
     writer_->save(progress_);
+    save_seconds_ = watch.seconds();
+    since_save_ = {};
     saved_step_ = progress_.step;
   }
 
@@ -261,8 +280,8 @@ class Trainer {
     try {
       log_step(graph_.finish());
       if (!writer_ || progress_.step == 0) return;
-      if (are_weights_sound && progress_.step > saved_step_) return save("failed: " + error);
-      write_report("failed: " + error);
+      writer_->write_last_report("failed: " + error, progress_);
+      if (are_weights_sound && progress_.step > saved_step_) writer_->save(progress_);
     } catch (...) {  // NOLINT(bugprone-empty-catch): the first error is the one to pass on.
     }
   }
@@ -286,6 +305,8 @@ class Trainer {
   // Of this process alone.
   std::int64_t first_step_ = 0;
   std::int64_t saved_step_ = 0;
+  Stopwatch since_save_;
+  double save_seconds_ = 0;
   /// Those in `progress_`, and perhaps one that is running.
   std::int64_t launched_ = 0;
   std::optional<optim::StepResult> latest_;
@@ -311,6 +332,7 @@ std::int64_t count_steps(const Dataset& data, const FitOptions& options) {
                                                                                   {"patience", options.patience}}) {
     require_positive("fit", name, static_cast<double>(count.value_or(1)));
   }
+  require_positive("fit", "save_minutes", options.save_minutes);
   const std::int64_t window = options.batch * options.accumulate;
   return options.steps.value_or(options.epochs * ((data.size + window - 1) / window));
 }

@@ -37,6 +37,8 @@ struct Validation {
   /// Each is a true class, a predicted one, and how often they met.
   std::vector<std::array<std::int64_t, 3>> confusion = {};
   std::vector<Sample> samples = {};
+  /// What a reader must not miss, such as that the model is no better than chance.
+  std::string warning = {};
 };
 
 /// As in "loss 0.4100  accuracy 0.8600  on 1000 examples".
@@ -47,6 +49,8 @@ struct Setting {
   /// For messages.
   std::string label;
   std::string value;
+  /// It is stored, but a resume may give another.
+  bool may_change = false;
 };
 
 /// By a key that is stored with the run, and so must never change.
@@ -77,12 +81,14 @@ struct FitOptions {
   /// In steps. By default it validates after each epoch, and saves as often. It does both at the end.
   std::optional<std::int64_t> eval_every = {};
   std::optional<std::int64_t> save_every = {};
+  /// It also saves when this long has passed without.
+  double save_minutes = 5;
   /// Stops after so many validations in a row with no lower loss.
   std::optional<std::int64_t> patience = {};
 
   /// Prints progress to standard error.
   bool verbose = false;
-  /// Ctrl-C and SIGTERM make it finish its step, save, and throw `Interrupted`.
+  /// Ctrl-C, SIGTERM, SIGHUP and a closed pipe make it finish its step, save, and throw `Interrupted`.
   bool handle_signals = false;
   /// False keeps a GPU's steps out of CUDA graphs.
   bool capture = true;
@@ -90,17 +96,20 @@ struct FitOptions {
   std::optional<amp::MixedPrecision> amp = {};
   /// Is given the trace of a whole batch, once the first step has been taken or has failed.
   std::function<void(const amp::Trace&)> on_trace = {};
+  /// Is called on rank 0 before the first step, once any resume has been accepted.
+  std::function<void()> on_start = {};
 
   /// For the folder, the report and the progress line: what the model and its examples are called.
   std::string name = "model";
   std::string unit = "examples";
-  /// For the report: what would repeat the run.
+  /// For the report: what would repeat the run, and some lines on its data.
   std::string command = {};
+  std::string about_data = {};
   /// Beside those that `fit` knows: the data, the batches, the seed, the precision and the optimizer.
   Settings settings = {};
-  /// A JSON object for config.json, and what else to write beside each copy of the weights.
+  /// A JSON object for config.json, and other files to write beside each copy of the weights, by their names.
   std::string config = "{}";
-  std::function<void(const std::filesystem::path& folder)> save_beside_weights = {};
+  std::map<std::string, std::string> files = {};
 };
 
 struct FitResult {
@@ -124,7 +133,7 @@ std::int64_t count_steps(const Dataset& data, const FitOptions& options);
 
 /// Trains on the model's device, and on all the ranks that a launcher started. It writes the weights, the state to
 /// resume from, the metrics and a report. An exception from the data, the loss or a measure is passed on once the last
-/// step has been saved.
+/// step has been saved. It also throws if every step was skipped.
 FitResult fit(nn::Module& model, optim::Optimizer& optimizer, const LossOf& loss_of, const Dataset& data,
               const FitOptions& options = {});
 /// The same in a folder that was claimed earlier, in place of `out` and `resume`.

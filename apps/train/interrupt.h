@@ -1,5 +1,5 @@
-// While `fit` handles signals, Ctrl-C and SIGTERM only raise a flag, so that the run can save before it stops. One that
-// comes a second or more after the first ends the process at once.
+// While `fit` handles signals, Ctrl-C, SIGTERM and SIGHUP only raise a flag, so that the run can save before it stops.
+// A second Ctrl-C or SIGTERM, a second or more after the first, ends the process at once.
 #pragma once
 
 #include "halfstep/core/error.h"
@@ -26,7 +26,7 @@ class SignalGuard {
   SignalGuard& operator=(const SignalGuard&) = delete;
   ~SignalGuard();
 
-  /// Throws `Interrupted` on every rank if a signal has come to any. They must all call it.
+  /// Throws `Interrupted` on every rank if a signal has come to any, or its pipe has closed. They must all call it.
   static void check_together();
 };
 

@@ -67,6 +67,8 @@ void AtomicFile::write(const void* data, std::size_t bytes) {
   if (bytes > 0) check(std::fwrite(data, 1, bytes, file_) == bytes);
 }
 
+void AtomicFile::rewind() { check(std::fseek(file_, 0, SEEK_SET) == 0); }
+
 void AtomicFile::commit() {
   check(std::fflush(file_) == 0 && fsync(fileno(file_)) == 0 && std::rename(temporary_.c_str(), path_.c_str()) == 0);
 }

@@ -45,6 +45,8 @@ class AtomicFile {
   ~AtomicFile();
 
   void write(const void* data, std::size_t bytes);
+  /// The next `write` goes over the first bytes.
+  void rewind();
   void commit();
 
  private:

@@ -34,12 +34,17 @@ bool glob_covers(const std::string& glob, const std::string& name) {
   return glob_matches(glob, name) || (has_wildcard(glob) && glob_matches(glob + ".*", name));
 }
 
-std::string nearest_names(const std::string& wanted, std::vector<std::string> names) {
-  if (names.empty()) return "There are none.";
+std::vector<std::string> by_likeness(const std::string& wanted, std::vector<std::string> names) {
   std::string letters = wanted;
   std::erase(letters, '*');
   std::ranges::stable_sort(
       names, {}, [&](const std::string& name) { return std::pair(edits_to_find(letters, name), name.size()); });
+  return names;
+}
+
+std::string nearest_names(const std::string& wanted, std::vector<std::string> names) {
+  if (names.empty()) return "There are none.";
+  names = by_likeness(wanted, std::move(names));
   names.resize(std::min<std::size_t>(names.size(), 3));
   std::string list;
   for (const std::string& name : names) list += (list.empty() ? "'" : ", '") + name + "'";

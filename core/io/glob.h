@@ -12,6 +12,9 @@ bool glob_matches(const std::string& glob, const std::string& name);
 /// Whether it matches a dotted name or a module above it: "layer1" covers "layer1.0.bn1.weight".
 bool glob_covers(const std::string& glob, const std::string& name);
 
+/// Those most like `wanted` first.
+std::vector<std::string> by_likeness(const std::string& wanted, std::vector<std::string> names);
+
 /// A sentence that offers the names which are most like `wanted`.
 std::string nearest_names(const std::string& wanted, std::vector<std::string> names);
 

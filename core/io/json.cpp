@@ -6,8 +6,9 @@
 namespace halfstep::detail {
 
 // The library's own way to do this, a callback, takes quadratic time over a long list of objects.
-void require_shallow(std::string_view text) {
+void require_modest(std::string_view text, std::size_t most_values) {
   int depth = 0;
+  std::size_t values = 0;
   bool in_string = false;
   for (std::size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
@@ -17,13 +18,16 @@ void require_shallow(std::string_view text) {
     if (!in_string && (c == '[' || c == '{')) {
       require(++depth <= deepest_json, "its JSON is nested more than {} deep", deepest_json);
     }
+    if (!in_string && (c == ',' || c == '[' || c == '{')) {
+      require(++values <= most_values, "its JSON has over {} values, which no real such file does", most_values);
+    }
   }
 }
 
 Json parse_json(std::string_view text) {
-  require_shallow(text);
+  require_modest(text);
   try {
-    return Json::parse(text);
+    return nlohmann::json::parse(text);  // To keep the order would take time quadratic in the keys.
   } catch (const Json::exception& error) {
     const std::string_view reason = error.what();
     fail("it is not valid JSON: {:.200}", reason.substr(reason.find("] ") + 2));
@@ -48,16 +52,22 @@ std::string setting_text(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-Tensor json_to_tensor(const Json& value) {
-  const std::string text = value.dump(-1, ' ', false, Json::error_handler_t::replace);
+Tensor bytes_to_tensor(std::string_view text) {
   Tensor bytes = empty({std::ssize(text)}, uint8, Device::cpu());
   text.copy(static_cast<char*>(bytes.data()), text.size());
   return bytes;
 }
 
-Json json_from_tensor(const Tensor& bytes) {
-  const std::vector<char> text = bytes.to_vector<char>();
-  return parse_json({text.data(), text.size()});
+std::string bytes_from_tensor(const Tensor& bytes) {
+  std::string text(bytes.numel(), '\0');
+  bytes.copy_to_host(text.data(), uint8);
+  return text;
 }
+
+Tensor json_to_tensor(const Json& value) {
+  return bytes_to_tensor(value.dump(-1, ' ', false, Json::error_handler_t::replace));
+}
+
+Json json_from_tensor(const Tensor& bytes) { return parse_json(bytes_from_tensor(bytes)); }
 
 }  // namespace halfstep::detail

@@ -15,7 +15,9 @@ inline constexpr int deepest_json = 64;
 
 // These throw an Error that says what is wrong, but not in which file.
 
-void require_shallow(std::string_view text);
+/// Bounds the stack and the memory that parsing would take.
+void require_modest(std::string_view text, std::size_t most_values = 2'000'000);
+/// Its keys come sorted.
 Json parse_json(std::string_view text);
 
 /// A file of settings, which holds one object.
@@ -25,6 +27,8 @@ Json read_json(const std::filesystem::path& path);
 std::string setting_text(const Json& value);
 
 /// As its bytes, so that it can be saved in one file with tensors.
+Tensor bytes_to_tensor(std::string_view text);
+std::string bytes_from_tensor(const Tensor& bytes);
 Tensor json_to_tensor(const Json& value);
 Json json_from_tensor(const Tensor& bytes);
 

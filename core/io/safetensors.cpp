@@ -1,13 +1,15 @@
 // The format: a 64-bit length, that many bytes of JSON, then every tensor's row-major bytes with no gaps. The JSON
-// maps each name to {"dtype", "shape", "data_offsets": [begin, end]}.
+// maps each name to {"dtype", "shape", "data_offsets": [begin, end]}. Our files also have a checksum in their metadata.
 #include "halfstep/core/io/safetensors.h"
 
 #include <algorithm>
 #include <array>
 #include <bit>
 #include <nlohmann/json.hpp>
+#include <optional>
 
 #include "halfstep/core/check.h"
+#include "halfstep/core/io/checksum.h"
 #include "halfstep/core/io/file.h"
 #include "halfstep/core/io/json.h"
 
@@ -21,6 +23,8 @@ using Json = nlohmann::json;
 constexpr std::array<std::string_view, 7> dtype_codes = {"F16", "BF16", "F32", "F64", "I64", "U8", "BOOL"};
 constexpr std::uint64_t largest_header = 100'000'000;  // The format's own limit.
 constexpr const char* metadata_key = "__metadata__";
+constexpr const char* checksum_key = "halfstep_checksum";
+constexpr std::string_view checksum_mark = "halfstep:";
 
 struct Entry {
   std::string name;
@@ -39,6 +43,7 @@ Shape read_counts(const std::string& name, const Json& fields, const char* key) 
 }
 
 Entry read_entry(const std::string& name, const Json& fields) {
+  require(name.size() < 10'000, "a tensor's name has {} bytes, which no real one does", name.size());
   require(fields.contains("dtype") && fields["dtype"].is_string(), "tensor '{}' has no dtype", name);
   const auto code = fields["dtype"].get<std::string>();
   const auto* known = std::ranges::find(dtype_codes, code);
@@ -55,8 +60,7 @@ Entry read_entry(const std::string& name, const Json& fields) {
   return {name, dtype, shape, offsets[0], offsets[1]};
 }
 
-/// The entries in the order of their data, once they are known to cover the rest of the file exactly.
-std::vector<Entry> read_header(std::istream& file, std::uint64_t file_bytes) {
+Json read_header(std::istream& file, std::uint64_t file_bytes) {
   std::uint64_t length = 0;
   file.read(reinterpret_cast<char*>(&length), sizeof length);
   require(file.good() && file.peek() == '{',
@@ -70,10 +74,14 @@ std::vector<Entry> read_header(std::istream& file, std::uint64_t file_bytes) {
           file_bytes);
   std::string text(length, '\0');
   file.read(text.data(), std::ssize(text));
-  detail::require_shallow(text);
-  const Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  detail::require_modest(text);
+  Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
   require(header.is_object(), "its header is not valid JSON. Copy or download it again.");
+  return header;
+}
 
+/// In the order of their data, once they are known to cover the `present` bytes exactly.
+std::vector<Entry> read_entries(const Json& header, std::int64_t present) {
   std::vector<Entry> entries;
   for (const auto& [name, fields] : header.items()) {
     if (name != metadata_key) entries.push_back(read_entry(name, fields));
@@ -85,14 +93,26 @@ std::vector<Entry> read_header(std::istream& file, std::uint64_t file_bytes) {
             entry.begin, end);
     end = entry.end;
   }
-  const auto present = static_cast<std::int64_t>(file_bytes - sizeof length - length);
   require(present == end, "it is {}: its header describes {} bytes of data and it holds {}. Copy or download it again.",
           present < end ? "cut short" : "too long", end, present);
   return entries;
 }
 
-std::string write_header(const std::vector<std::pair<std::string, Tensor>>& tensors) {
-  Json header = {{metadata_key, {{"format", "pt"}}}};
+/// Leaves an empty text in its place. It is known by its key or by its value, so damage to either is noticed too.
+std::optional<std::string> take_checksum(Json& header) {
+  if (!header.contains(metadata_key)) return std::nullopt;
+  for (const auto& [key, value] : header[metadata_key].items()) {
+    if (!value.is_string()) continue;
+    auto& text = value.get_ref<std::string&>();
+    if (key == checksum_key || text.starts_with(checksum_mark)) return std::exchange(text, "");
+  }
+  return std::nullopt;
+}
+
+std::string checksum_text(const detail::Checksum& checksum) { return std::string(checksum_mark) + checksum.hex(); }
+
+Json header_of(const std::vector<std::pair<std::string, Tensor>>& tensors) {
+  Json header = {{metadata_key, {{"format", "pt"}, {checksum_key, ""}}}};
   std::int64_t end = 0;
   for (const auto& [name, tensor] : tensors) {
     const std::int64_t begin = std::exchange(end, end + tensor.numel() * size_of(tensor.dtype()));
@@ -100,10 +120,12 @@ std::string write_header(const std::vector<std::pair<std::string, Tensor>>& tens
                     {"shape", std::vector(tensor.shape().begin(), tensor.shape().end())},
                     {"data_offsets", {begin, end}}};
   }
+  return header;
+}
+
+std::string text_of(const Json& header) {
   try {
-    std::string text = header.dump();
-    text.resize((text.size() + 7) / 8 * 8, ' ');
-    return text;
+    return header.dump();
   } catch (const Json::exception& error) {
     fail("save: tensor names must be UTF-8: {}", error.what());
   }
@@ -119,30 +141,50 @@ void save(const std::string& path, const StateDict& state) {
   // Widest first keeps every tensor aligned for readers that map the file.
   std::vector<std::pair<std::string, Tensor>> tensors(state.begin(), state.end());
   std::ranges::stable_sort(tensors, std::greater(), [](const auto& named) { return size_of(named.second.dtype()); });
-  const std::string header = write_header(tensors);
-  const std::uint64_t length = header.size();
+  Json header = header_of(tensors);
+  detail::Checksum checksum;
+  checksum.add(text_of(header));
 
   detail::AtomicFile file(path);
-  file.write(&length, sizeof length);
-  file.write(header.data(), header.size());
+  const auto write_header = [&] {
+    header[metadata_key][checksum_key] = checksum_text(checksum);
+    std::string text = text_of(header);
+    text.resize((text.size() + 7) / 8 * 8, ' ');
+    const std::uint64_t length = text.size();
+    file.write(&length, sizeof length);
+    file.write(text.data(), text.size());
+  };
+  write_header();
   for (const auto& [name, tensor] : tensors) {
     const detail::Storage bytes(Device::cpu(), static_cast<std::size_t>(tensor.numel() * size_of(tensor.dtype())));
     tensor.copy_to_host(bytes.data(), tensor.dtype());
     file.write(bytes.data(), bytes.bytes());
+    checksum.add({static_cast<const char*>(bytes.data()), bytes.bytes()});
   }
+  file.rewind();
+  write_header();
   file.commit();
 }
 
 StateDict load(const std::string& path) {
   std::ifstream file = detail::open_for_reading(path);
   try {
+    const auto size = static_cast<std::int64_t>(std::filesystem::file_size(path));
+    Json header = read_header(file, size);
+    const std::optional<std::string> expected = take_checksum(header);
+    detail::Checksum checksum;
+    if (expected) checksum.add(header.dump());
     StateDict state;
-    for (const Entry& entry : read_header(file, std::filesystem::file_size(path))) {
+    for (const Entry& entry : read_entries(header, size - file.tellg())) {
       const Tensor tensor = detail::empty(entry.shape, entry.dtype, Device::cpu());
       file.read(static_cast<char*>(tensor.data()), entry.end - entry.begin);
       require(file.good(), "tensor '{}' could not be read to its end", entry.name);
+      if (expected) checksum.add({static_cast<char*>(tensor.data()), static_cast<std::size_t>(file.gcount())});
       state.emplace(entry.name, tensor);
     }
+    require(!expected || expected == checksum_text(checksum),
+            "it is damaged: its checksum is wrong. Use another copy or, if you edited it, remove {} from its metadata.",
+            checksum_key);
     return state;
   } catch (const Error& error) {
     fail("{}: {}", path, error.what());

@@ -1,4 +1,5 @@
 // The public names that came after the first release. It is compiled, and never run.
+#include <halfstep/apps/data/data.h>
 #include <halfstep/apps/train/train.h>
 
 namespace api {
@@ -46,33 +47,38 @@ void training(hs::nn::Module& model, hs::optim::StepGraph& graph, const hs::Tens
                                      .measures = train::Measures{},
                                      .classes = {""},
                                      .confusion = {{0, 0, 1}},
-                                     .samples = {train::Sample{.source = "", .target = "", .output = ""}}};
-  const train::FitOptions options{.out = "",
-                                  .resume = false,
-                                  .valid = train::rows_of({x}),
-                                  .batch = 1,
-                                  .accumulate = 1,
-                                  .epochs = 1,
-                                  .steps = 1,
-                                  .seed = 0,
-                                  .dtype = hs::float16,
-                                  .shuffle = true,
-                                  .measures = [](const train::Batch&) { return train::Measures(); },
-                                  .validate = [&] { return validation; },
-                                  .eval_every = 1,
-                                  .save_every = 1,
-                                  .patience = 1,
-                                  .verbose = true,
-                                  .handle_signals = true,
-                                  .capture = true,
-                                  .amp = hs::amp::initialize(model),
-                                  .on_trace = [](const hs::amp::Trace&) {},
-                                  .name = "",
-                                  .unit = "",
-                                  .command = "",
-                                  .settings = train::Settings{{"key", train::Setting{.label = "", .value = ""}}},
-                                  .config = "{}",
-                                  .save_beside_weights = [](const std::filesystem::path&) {}};
+                                     .samples = {train::Sample{.source = "", .target = "", .output = ""}},
+                                     .warning = ""};
+  const train::FitOptions options{
+      .out = "",
+      .resume = false,
+      .valid = train::rows_of({x}),
+      .batch = 1,
+      .accumulate = 1,
+      .epochs = 1,
+      .steps = 1,
+      .seed = 0,
+      .dtype = hs::float16,
+      .shuffle = true,
+      .measures = [](const train::Batch&) { return train::Measures(); },
+      .validate = [&] { return validation; },
+      .eval_every = 1,
+      .save_every = 1,
+      .save_minutes = 1,
+      .patience = 1,
+      .verbose = true,
+      .handle_signals = true,
+      .capture = true,
+      .amp = hs::amp::initialize(model),
+      .on_trace = [](const hs::amp::Trace&) {},
+      .on_start = [] {},
+      .name = "",
+      .unit = "",
+      .command = "",
+      .about_data = "",
+      .settings = train::Settings{{"key", train::Setting{.label = "", .value = "", .may_change = false}}},
+      .config = "{}",
+      .files = {{"name", "bytes"}}};
   const train::LossOf loss_of = [](const train::Batch& batch) { return batch[0]; };
   SecondOrder optimizer(model);
   const train::RunFolder folder("", false, "name");
@@ -81,10 +87,21 @@ void training(hs::nn::Module& model, hs::optim::StepGraph& graph, const hs::Tens
         split.validation, result.out, result.steps, result.skipped_steps, result.loss, result.validation,
         result.best_step, result.best_loss, result.amp, folder.path(), folder.has_state(),
         train::RunFolder::weights_name, train::RunFolder::config_name, train::read_config(""),
+        train::RunFolder::flags_name, folder.mend(), train::read_settings(""), train::hold_out_by_class({0, 0}, 0),
         train::to_string(validation), train::Interrupted(""), train::printable(""), train::clock_time(0));
   train::check_interrupt();
   train::say("");
   train::show_progress("");
+}
+
+void readers() {
+  namespace data = hs::data;
+  const data::TableOptions table{.encoding = "", .delimiter = ',', .quoted = true};
+  const data::ImageOptions images{
+      .class_folders = false, .images = "", .image_column = "", .label_column = "", .table = table};
+  const data::Pairs pairs = data::read_pairs("", {.quoted = true, .source = ""});
+  touch(data::open_images("", images).notes, data::class_name(""), pairs.source_columns, pairs.target_column,
+        data::HubModel("").fetch_optional(""), data::TokenLosses().mostly_unknown, data::Tokenizer::load("").files());
 }
 
 }  // namespace api

@@ -102,10 +102,10 @@ TEST_CASE("an image that cannot be read is named") {
     write_file(folder / "a/x.png", bytes);
     check_error([&] { hs::data::ImageSet(open_images(folder.path()).train, {8}); }, {"a/x.png", reason});
   };
-  refuses("", "neither a JPEG nor a PNG");
+  refuses("", "no JPEG, PNG");
   refuses(png_bytes(image).substr(0, 200), "damaged PNG");
   refuses(jpeg_bytes(image).substr(0, jpeg_bytes(image).size() - 9), "Premature end");
-  check_error([&] { open_images(folder / "a"); }, {"no images", "each class"});
+  check_error([&] { open_images(folder / "a"); }, {"no folder of images for each class"});
   check_error([&] { open_images(folder / "nowhere"); }, {"nowhere", "no such"});
 }
 

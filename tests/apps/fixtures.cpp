@@ -1,5 +1,6 @@
 #include "halfstep/tests/apps/fixtures.h"
 
+#include <leptonica/allheaders.h>
 #include <png.h>
 #include <zlib.h>
 
@@ -67,6 +68,25 @@ std::string jpeg_bytes(const hs::data::Image& image) {
   std::string bytes(reinterpret_cast<const char*>(buffer), size);
   std::free(buffer);
   return bytes;
+}
+
+std::string leptonica_bytes(const hs::data::Image& image, int format) {
+  PIX* pix = pixCreate(static_cast<int>(image.width), static_cast<int>(image.height), 32);
+  for (std::size_t i = 0; i < image.pixels.size() / 3; ++i) {
+    composeRGBPixel(image.pixels[3 * i], image.pixels[3 * i + 1], image.pixels[3 * i + 2], pixGetData(pix) + i);
+  }
+  l_uint8* data = nullptr;
+  std::size_t size = 0;
+  format == IFF_WEBP ? pixWriteMemWebP(&data, &size, pix, 100, /*lossless=*/1) : pixWriteMem(&data, &size, pix, format);
+  std::string bytes(reinterpret_cast<const char*>(data), size);
+  lept_free(data);
+  pixDestroy(&pix);
+  return bytes;
+}
+
+std::string transparent_gif() {
+  using namespace std::string_literals;
+  return "GIF89a\2\0\1\0\x80\0\0"s + std::string(6, '\0') + "!\xf9\4\1\0\0\0\0,\0\0\0\0\2\0\1\0\0\2\2\x44\x0a\0;"s;
 }
 
 std::string with_orientation(const std::string& jpeg, int orientation) {

@@ -1,11 +1,13 @@
 // Downloads, from servers of the test's own on the loopback address.
 #include <arpa/inet.h>
+#include <openssl/evp.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <mutex>
 #include <thread>
 
+#include "halfstep/core/check.h"
 #include "halfstep/tests/apps/workplace.h"
 
 namespace test {
@@ -66,7 +68,82 @@ std::string http_reply(const std::string& status, const std::string& headers, st
          "\r\n\r\n";
 }
 
+std::string hash_of(const std::string& bytes, const EVP_MD* kind) {
+  std::vector<unsigned char> digest(EVP_MD_size(kind));
+  EVP_Digest(bytes.data(), bytes.size(), digest.data(), nullptr, kind, nullptr);
+  std::string hex;
+  for (const unsigned char byte : digest) hex += fmt::format("{:02x}", byte);
+  return hex;
+}
+
 }  // namespace
+
+TEST_CASE("R6, R7, R8: downloads are checked, wait for a busy Hub, and follow its main branch", "[program]") {
+  Workplace place;
+  place.add_t5();
+  std::atomic<char> commit = 'a';
+  std::atomic<int> busy = 0;
+  std::atomic<bool> flips_weights = false;
+  std::atomic<bool> flips_config = false;
+  LocalServer hub([&](const std::string& request) {
+    const std::string path = request.substr(0, request.find(" HTTP/"));
+    const std::string name = path.substr(path.rfind('/') + 1);
+    const bool is_get = request.starts_with("GET");
+    if (busy > 0 && name == "model.safetensors" && is_get == (busy == 1)) {
+      return http_reply(busy-- == 1 ? "503 Unavailable" : "429 Too Many Requests", "Retry-After: 1\r\n", 0);
+    }
+    if (!fs::exists(place.folder / "t5" / name))
+      return http_reply("404 Not Found", "X-Error-Code: EntryNotFound\r\n", 0);
+    if (path.find("/moved/") == std::string::npos) {
+      const std::size_t host = request.find("Host: ") + 6;
+      return http_reply(
+          "307 Temporary Redirect",
+          "Location: http://" + request.substr(host, request.find('\r', host) - host) + "/moved/" + name + "\r\n", 0);
+    }
+    std::string bytes = read_file(place.folder / "t5" / name);
+    const bool is_config = name == "config.json";
+    const std::string tag = is_config ? hash_of("blob " + std::to_string(bytes.size()) + '\0' + bytes, EVP_sha1())
+                                      : hash_of(bytes, EVP_sha256());
+    if (is_config ? flips_config.load() : flips_weights && name == "model.safetensors") bytes[bytes.size() - 5] ^= 1;
+    return http_reply("200 OK", std::string("X-Repo-Commit: ") + commit.load() + "\r\nETag: \"" + tag + "\"\r\n",
+                      bytes.size()) +
+           (is_get ? bytes : "");
+  });
+  place.variables = {{"HOME", place.folder / "home"},
+                     {"HF_HOME", "~/hf"},
+                     {"HF_ENDPOINT", "http://me:made-up@" + hub.url().substr(7)},
+                     {"no_proxy", "*"}};
+  const std::string command = "t5 eval --data pairs.tsv --max-target-length 4 --json --weights ";
+  const fs::path cached = place.folder / "home/hf/hub/models--me--small/snapshots/a/model.safetensors";
+
+  for (std::atomic<bool>* flips : {&flips_config, &flips_weights}) {
+    *flips = true;
+    place.check_refused(command + "me/small", 1, {"arrived damaged"});
+    CHECK_FALSE(fs::exists(cached));
+    *flips = false;
+  }
+  busy = 2;
+  const Json first = place.run(command + "t5").json();
+  CHECK(place.run(command + "me/small").json() == first);
+  CHECK(busy == 0);
+  std::fstream(cached, std::ios::in | std::ios::out).seekp(-5, std::ios::end).put('x');
+  CHECK(place.run(command + "me/small").json() == first);
+
+  place.add_t5([](hs::StateDict& weights) { weights["shared.weight"] = 2 * weights["shared.weight"]; });
+  commit = 'b';
+  flips_weights = true;
+  place.check_refused(command + "me/small", 1, {"arrived damaged"});
+  place.variables["HF_HUB_OFFLINE"] = "1";
+  CHECK(place.run(command + "me/small").json() == first);
+  place.variables.erase("HF_HUB_OFFLINE");
+  flips_weights = false;
+  CHECK(place.run(command + "me/small").json() == place.run(command + "t5").json());
+
+  hub.hang_up();
+  const std::string errors = place.run(command + "me/other").errors;
+  check_contains(errors, {hub.url() + "/me/other"});
+  CHECK(errors.find("made-up") == std::string::npos);
+}
 
 TEST_CASE("a model is downloaded into the Hub's cache, in pieces if need be, and its token goes to the Hub alone",
           "[program]") {

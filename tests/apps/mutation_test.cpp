@@ -44,6 +44,7 @@ TEST_CASE("damaged text files are read or refused") {
   const TemporaryFolder folder;
   const std::map<std::string, std::string> files = {
       {"a.csv", "Title\nid,source,target\n1,\"a, \"\"b\"\"\nc\",d\n2,é,f\n"},
+      {"a.json", R"({"source": {"0": "a", "1": NaN}, "target": {"0": ["b"], "1": "c"}})"},
       {"a.tsv", "\"a\tb\nc\td\r\ne\t\"f\"\n"},
       {"a.jsonl",
        "{\"translation\": {\"en\": \"a\", \"de\": \"b\"}, \"n\": [1]}\n{\"translation\": {\"en\": \"\\u00e9\", \"de\": "
@@ -76,6 +77,9 @@ TEST_CASE("damaged binary files are read or refused") {
   check_mutations(folder / "test_batch.bin", std::string(3073, '\x03'), reader("test_batch.bin"));
   check_mutations(folder / "jpeg/a/x.jpg", with_orientation(jpeg_bytes(tinted(6, 9, 1, 2, 3)), 6), reader("jpeg"));
   check_mutations(folder / "png/a/x.png", png_bytes(tinted(6, 9, 1, 2, 3)), reader("png"));
+  check_mutations(folder / "gif/a/x.gif", transparent_gif(), reader("gif"));
+  write_file(folder / "table/x.png", png_bytes(tinted(6, 9, 1, 2, 3)));
+  check_mutations(folder / "table/train.csv", "id,label\nx,a\n", reader("table/train.csv"));
 }
 
 }  // namespace test

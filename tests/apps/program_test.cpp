@@ -28,7 +28,8 @@ TEST_CASE("train, eval and predict agree on a folder of photos", "[program]") {
         1);
   fs::rename(place.folder / "some/red", place.folder / "some/green");
   place.check_refused("resnet18 eval --weights runs/resnet18-1 --data some", 1, {"'green'", "the model does not"});
-  place.check_refused("resnet18 eval --weights runs/resnet18-1", 1, {"label 9", "2 classes"});
+  place.check_refused("resnet18 eval --weights runs/resnet18-1 --data fashion-mnist-sample", 1,
+                      {"label 9", "2 classes"});
 
   const Json top =
       place.run("resnet18 predict --weights runs/resnet18-1 photos/red/0.png --json").json().at(0).at("top");
@@ -56,7 +57,7 @@ TEST_CASE("a short last window makes a step, a tenth is held out, and --recomput
   const Json result = place.run(command + "plain").json();
   CHECK(result["steps"] == 2);
   CHECK(result["skipped_steps"] == 0);
-  CHECK(result["examples"] == 1);
+  CHECK(result["examples"] == 2);
   CHECK(place.run(command + "again --recompute").json()["loss"] == result["loss"]);
   const hs::StateDict weights = hs::load(place.folder / "plain/model.safetensors");
   check_identical(hs::load(place.folder / "again/model.safetensors"), weights);
@@ -92,7 +93,7 @@ TEST_CASE("timm's weights bring their preprocessing, and get a new head for othe
   // The last batch has one image, which batch norm cannot take statistics of.
   place
       .run(
-          "resnet18 train --data photos --weights timm --epochs 1 --batch 5 --freeze conv1 --freeze layer[123] --out "
+          "resnet18 train --data photos --weights timm --epochs 1 --batch 9 --freeze conv1 --freeze layer[123] --out "
           "run --json")
       .json();
   const Json config = Json::parse(read_file(place.folder / "run/config.json"));

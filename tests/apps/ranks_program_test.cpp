@@ -82,13 +82,13 @@ TEST_CASE("a signal to one rank ends the job, which then resumes", "[ranks]") {
   const std::string command =
       std::string(t5_on_ranks) + "--batch 3 --steps 300 --eval-every 300 --save-every 20 --resume --out ";
   place.run(command + "whole").json();
-  for (const int signal : {SIGKILL, SIGTERM}) {
+  for (const int signal : {SIGKILL, SIGTERM, SIGHUP, SIGINT}) {
     const pid_t job = place.start(command + "parts");
     place.wait_for_metrics("parts", std::ssize(place.metrics("parts")) + 30);
     kill(last_rank_of(job), signal);
     const Finished stopped = place.finish(job);
     CHECK(stopped.status != 0);
-    if (signal == SIGTERM) check_contains(stopped.errors, {"stopped after step", "and saved"});
+    if (signal != SIGKILL) check_contains(stopped.errors, {"stopped after step", "and saved"});
   }
   fs::copy(place.folder / "parts", place.folder / "other", fs::copy_options::recursive);
   place.run(command + "parts").json();

@@ -46,7 +46,7 @@ TEST_CASE("--config gives flags, which the command line outranks", "[program]") 
                  {"--weights t5", "--steps 2", "--no-shuffle --freeze encoder --freeze shared"});
   write_file(place.folder / "b.toml", "lable-smoothing = 0.1\n");
   place.check_refused("t5 train --config b.toml", 2, {"b.toml", "'label-smoothing'"});
-  write_file(place.folder / "b.toml", "lr = fast\n");
+  write_file(place.folder / "b.toml", "lr = 'fast'\n");
   place.check_refused("t5 train --config b.toml", 2, {"--lr", "fast"});
   const std::string help = place.run("t5 train --help").output;
   check_contains(help, {"Examples:", "--config"});

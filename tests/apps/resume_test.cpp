@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <csignal>
 #include <random>
 #include <thread>
@@ -51,7 +54,6 @@ TEST_CASE("a run that is killed again and again ends with the bytes of an unbrok
   // A finished run needs neither its first weights nor its exported ones.
   fs::remove_all(place.folder / "t5");
   CHECK(place.run(command + " --out broken --resume").json() == whole);
-  place.add_t5();
   fs::remove(place.folder / "broken/model.safetensors");
   CHECK(place.run(command + " --out broken --resume").json() == whole);
   check_same_run(place, "whole", "broken");
@@ -65,7 +67,7 @@ TEST_CASE("a signal saves and stops, and a folder serves one run at a time", "[p
   place.wait_for_metrics("run", 3);
   const Workplace other;
   other.check_refused("t5 train --resume --out " + (place.folder / "run").string(), 1, {"another run is using"});
-  kill(child, GENERATE(SIGINT, SIGTERM));
+  kill(child, GENERATE(SIGINT, SIGTERM, SIGHUP));
   const Finished stopped = place.finish(child);
   CHECK(stopped.status == 1);
   check_contains(stopped.errors, {"and saved", "--resume --out run"});
@@ -73,16 +75,98 @@ TEST_CASE("a signal saves and stops, and a folder serves one run at a time", "[p
 
   const std::size_t done = place.metrics("run").size();
   const std::string steps = "--steps " + std::to_string(done + 2);
-  check_contains(place.run(command + steps + " --out run --resume").errors,
+  check_contains(place.run("t5 train --out run --resume " + steps).errors,
                  {"Resuming after step " + std::to_string(done)});
   place.run(command + steps + " --out whole").json();
   check_same_run(place, "whole", "run");
 }
 
+TEST_CASE("R1: a run whose pipe closes is saved, and --resume alone ends it with an unbroken one's bytes",
+          "[program]") {
+  Workplace place;
+  place.add_t5();
+  const std::string command = std::string(small_run) + "--steps 300 --eval-every 150 --lr 0.01 --beams 2 --out ";
+  Json whole = place.run(command + "whole").json();
+  for (int round = 0; round < 3; ++round) {
+    std::array<int, 2> ends{};
+    REQUIRE(pipe2(ends.data(), O_CLOEXEC) == 0);
+    place.errors_to = ends[1];
+    const pid_t child = place.start(round == 0 ? command + "run" : "t5 train --resume --out run");
+    place.wait_for_metrics("run", 7 + 20 * round);
+    for (const int end : ends) close(end);
+    CHECK(place.finish(child).status == 1);
+    check_contains(read_file(place.folder / "run/report.html"), {"stopped"});
+  }
+  place.errors_to.reset();
+  whole["out"] = "run";
+  CHECK(place.run("t5 train --resume --out run --json").json() == whole);
+  check_same_run(place, "whole", "run");
+
+  const Workplace elsewhere;
+  fs::remove(elsewhere.folder / "pairs.tsv");
+  CHECK(
+      elsewhere.run("t5 train --resume --epochs 101 --json --out " + (place.folder / "run").string()).json()["steps"] ==
+      303);
+  CHECK(place.metrics("run")[302]["lr"] > 0);
+  place.check_refused("t5 train --resume --out run --steps 9", 1, {"was 303, and is now 9"});
+  place.check_refused("resnet18 train --resume --out run", 1, {"a run of `halfstep t5 train`"});
+}
+
+TEST_CASE("R2: a run is saved by the clock, and before it validates", "[program]") {
+  const Workplace place;
+  place.add_t5();
+  const bool by_clock = GENERATE(true, false);
+  std::string many;
+  for (int i = 0; i < (by_clock ? 1 : 20'000); ++i) many += "one\teins\n";
+  write_file(place.folder / "many.tsv", many);
+  const pid_t child = place.start(std::string(small_run) + "--valid many.tsv --steps 100000 --out run " +
+                                  (by_clock ? "--eval-every 100000 --save-minutes 0.001" : "--eval-every 2"));
+  for (int waits = 0; waits < 6000 && !fs::exists(place.folder / "run/model.safetensors"); ++waits) usleep(10'000);
+  kill(child, SIGKILL);
+  place.finish(child);
+  CHECK(hs::detail::json_from_tensor(hs::load(place.folder / "run/state.safetensors").at("run"))["validated_step"] ==
+        0);
+}
+
+TEST_CASE("R3: a damaged file beside a good state is written again", "[program]") {
+  const Workplace place;
+  place.add_t5();
+  place.run(std::string(small_run) + "--steps 3 --out run").json();
+  fs::copy(place.folder / "run", place.folder / "before", fs::copy_options::recursive);
+  for (const std::string name : {"model.safetensors", "config.json", "spiece.model"}) {
+    const std::string good = read_file(place.folder / "run" / name);
+    std::string flipped = good;
+    flipped[good.size() - 9] ^= 1;
+    for (const std::string& damaged : {flipped, good.substr(0, good.size() / 2)}) {
+      write_file(place.folder / "run" / name, damaged);
+      if (name == "model.safetensors") place.check_refused("t5 generate --weights run one", 1, {name});
+      check_contains(place.run("t5 train --resume --out run").errors, {name + " was missing or damaged"});
+      CHECK((read_file(place.folder / "run" / name) == good));
+    }
+  }
+  check_same_run(place, "before", "run");
+}
+
+TEST_CASE("R4, R5: other people's files are left alone, and a run that learnt nothing has failed", "[program]") {
+  const Workplace place;
+  place.add_t5();
+  for (const std::string name : {"report.html", "metrics.jsonl", "thesis.partial", "flags.json", "state.safetensors"}) {
+    write_file(place.folder / ("in-" + name) / name, "{}");
+    place.check_refused(std::string(small_run) + "--resume --out in-" + name, 1, {"in-" + name});
+    CHECK(read_file(place.folder / ("in-" + name) / name) == "{}");
+    CHECK(std::distance(fs::directory_iterator(place.folder / ("in-" + name)), {}) == 1);
+  }
+  place.check_refused(
+      "t5 train --weights t5 --data pairs.tsv --max-target-length 8 --precision fp16 --init-scale 1e15 --steps 3 --out "
+      "run",
+      1, {"every step was skipped"});
+  check_contains(read_file(place.folder / "run/report.html"), {"failed: every step was skipped"});
+}
+
 TEST_CASE("a ResNet18 run resumes with its augmentation and statistics", "[program]") {
   const Workplace place;
   const std::string command =
-      "resnet18 train --data photos --device cpu --batch 5 --image-size 8 --freeze layer[34] --schedule constant "
+      "resnet18 train --data photos --device cpu --batch 4 --image-size 8 --freeze layer[34] --schedule constant "
       "--warmup 0 --json ";
   place.run(command + "--steps 4 --out whole").json();
   place.run(command + "--steps 3 --out parts").json();
@@ -114,6 +198,9 @@ TEST_CASE("a resume that cannot be right is refused, and changes nothing", "[pro
     place.largest_file = checkpoint.size() - 1;
     place.check_refused(command + "6", 1, {"cannot be written"});
     CHECK((read_file(place.folder / "run/state.safetensors") == checkpoint));
+    place.largest_file = 4000;  // Not even a new report has room.
+    place.check_refused(command + "6", 1, {"cannot be written"});
+    check_contains(read_file(place.folder / "run/report.html"), {"failed: ", "cannot be written"});
     place.largest_file = RLIM_INFINITY;
     CHECK(place.run(command + "6").json()["steps"] == 6);
   }
@@ -158,9 +245,15 @@ TEST_CASE("a run folder of each format opens and resumes") {
   const std::vector<Json> before = place.metrics("run");
   const double loss = before.back()["validation"]["loss"];
   check_close(place.run("t5 eval --weights run --data pairs.tsv --precision fp16 --json").json()["loss"], loss, 0.01);
-  const Finished resumed = place.run(
-      "t5 train --weights t5 --data pairs.tsv --valid pairs.tsv --batch 5 --optimizer adahessian --precision fp16 "
-      "--init-scale 64 --schedule constant --warmup 0 --json --steps 8 --out run --resume");
+  fs::copy(saved, place.folder / "zeroed", fs::copy_options::recursive);
+  std::string state = read_file(saved / "state.safetensors");
+  const Tensor weight = hs::load(saved / "model.safetensors").at("shared.weight");
+  state.replace(state.find(std::string(static_cast<const char*>(weight.data()), 64)), 64, 64, '\0');
+  write_file(place.folder / "zeroed/state.safetensors", state);
+  place.check_refused("t5 train --data pairs.tsv --valid pairs.tsv --out zeroed --resume", 1, {"damaged"});
+  CHECK((read_file(place.folder / "zeroed/model.safetensors") == read_file(saved / "model.safetensors")));
+
+  const Finished resumed = place.run("t5 train --data pairs.tsv --valid pairs.tsv --json --steps 8 --out run --resume");
   check_contains(resumed.errors, {"Resuming after step 6"});
   CHECK(resumed.json()["loss"] < loss);
   CHECK(resumed.json()["promoted"].size() == 1);

@@ -1,8 +1,8 @@
 #include <set>
 
 #include "halfstep/apps/data/text/bleu.h"
+#include "halfstep/apps/data/text/csv.h"
 #include "halfstep/apps/data/text/pairs.h"
-#include "halfstep/apps/data/text/table.h"
 #include "halfstep/apps/data/text/text_file.h"
 #include "halfstep/apps/data/text/token_rows.h"
 #include "halfstep/tests/apps/workplace.h"
@@ -30,6 +30,15 @@ TEST_CASE("the same pairs are read from every form that people save them in") {
       {"a.csv", "My pairs,,\n,,\nid,Target,Source\n1,Ja; schön,\"Yes, sir\"\n2,Sag hallo,\"Say \"\"hi\"\"\"\n"},
       {"a.csv", ",English,German\n0,\"Yes, sir\",Ja; schön\n1,\"Say \"\"hi\"\"\",Sag hallo\n"},
       {"a.csv", "sep=;\nsource;target;\nYes, sir;\"Ja; schön\";\n\"Say \"\"hi\"\"\";Sag hallo;\n"},
+      {"a.json", R"({"version": 1, "data": [{"en": "Yes, sir", "de": "Ja; schön"}, {"en": "NaN", "de": NaN},
+           {"en": "Say \"hi\"", "de": "Sag hallo"}]})"},
+      {"a.json", R"({"input": {"0": "Yes, sir", "7": "Say \"hi\""}, "output": {"7": "Sag hallo", "0": "Ja; schön"}})"},
+      {"a.json", R"({"0": {"en": "Yes, sir", "de": "Ja; schön"}, "1": {"en": "Say \"hi\"", "de": "Sag hallo"}})"},
+      {"a.json",
+       R"({"columns": ["label", "text"], "index": [0, 1], "data": [["Ja; schön", "Yes, sir"], ["Sag hallo", "Say \"hi\""]]})"},
+      {"a.json", R"({"en": ["Yes, sir", "Say \"hi\""], "de": ["Ja; schön", "Sag hallo"]})"},
+      {"a.json", R"([["Yes, sir", "Ja; schön"], ["Say \"hi\"", "Sag hallo"]])"},
+      {"a.tsv.gz", gzipped("Yes, sir\tJa; schön\nSay \"hi\"\tSag hallo\n")},
       {"a.jsonl",
        "{\"source\": \"Yes, sir\", \"target\": \"Ja; sch\\u00f6n\"}\r\n\r\n{\"target\": \"Sag hallo\", \"source\": "
        "\"Say \\\"hi\\\"\"}"},
@@ -52,6 +61,70 @@ TEST_CASE("F2: a stray quote in a TSV file swallows no row") {
         PairList{{"\"Open", "Auf"}, {"Two", "Zwei"}, {"Three", "Drei\""}});
 }
 
+TEST_CASE("D8: columns are chosen by what their names mean, and not by their order") {
+  const PairList expected = {{"a", "7"}};
+  for (const char* text :
+       {"label,text\n7,a\n", "text,label\na,7\n", "summary,id,dialogue\n7,x,a\n", "question,target,source\nq,7,a\n"}) {
+    CHECK(pairs_in("a.csv", text) == expected);
+  }
+  CHECK(pairs_in("a.jsonl", R"({"id": "x", "question": "a", "answer": 7})") == expected);
+  CHECK(pairs_in("a.jsonl", R"({"id": "x", "question": "a", "answer": ["7"]})") == expected);
+  CHECK(pairs_in("a.jsonl", R"({"question": "a", "answer": ["6", "7"]})", {.target_column = "answer.1"}) == expected);
+  CHECK(pairs_in("a.tsv", "a\tb\nc\td\ne\tf\ng\th\nit\tes\ni\tj\n").size() == 6);
+  CHECK(pairs_in("a.tsv", "answer\tAntwort\n", {.source_column = "1", .target_column = "2"}) ==
+        PairList{{"answer", "Antwort"}});
+  CHECK(pairs_in("a.csv", "instruction,input,output\nAdd,1 {2},3\nGreet,,Hi\n,,x\n",
+                 {.source = "{{{Instruction}}}: {2}"}) == PairList{{"{Add}: 1 {2}", "3"}, {"{Greet}:", "Hi"}});
+}
+
+TEST_CASE("D8: columns that are in doubt are listed, with a first row") {
+  const auto refuses = [](const std::string& name, const std::string& bytes, const std::string& seen) {
+    check_error([&] { pairs_in(name, bytes); }, {seen, "--source-column"});
+  };
+  refuses("a.csv", "question,answer,source\nq,a,wiki\n",
+          "(question, answer, source), and its first row is: q, a, wiki");
+  refuses("a.json", R"([{"instruction": "a", "input": "b", "output": "c"}])", "(instruction, input, output)");
+  refuses("a.jsonl", R"({"id": "x", "question": "a", "answer": ["6", "7"]})", "answer.0, answer.1");
+  refuses("a.jsonl", R"({"id": "x", "en": "a", "de": 7})", "(id, en, de)");
+  refuses("a.csv", "id,text\n1,a\n", "(id, text)");
+  refuses("a.csv", "label,tweet\n1,a\n", "may be a header or a pair");
+  std::string labelled;
+  std::string numbered;
+  for (int i = 0; i < 30; ++i) {
+    labelled += (i % 2 == 0 ? "ham\tmessage " : "spam\tmessage ") + std::to_string(i) + '\n';
+    numbered += std::to_string(i) + "\tmessage\n";
+  }
+  refuses("a.tsv", labelled, "looks like labels");
+  refuses("a.tsv", numbered, "looks like the rows' numbers");
+  check_error([] { pairs_in("a.csv", "a,b,label\n1,2,3\n", {.source = "{a} {c}"}); }, {"--source c", "(a, b, label)"});
+}
+
+TEST_CASE("D9: quotes that are far apart lose no rows") {
+  std::string text;
+  for (int i = 0; i < 1000; ++i) {
+    text += std::string(i == 100 ? "\"" : "") + "one\teins" + (i == 400 ? "\"" : "") + (i == 700 ? "\t\n" : "\n");
+  }
+  CHECK(pairs_in("a.tsv", text).size() == 1000);
+  std::ranges::replace(text, '\t', ',');
+  check_error([&] { pairs_in("a.csv", text); }, {"a.csv:101", "301 lines", "--quotes"});
+  CHECK(pairs_in("a.csv", text, {.quoted = false}).size() == 1000);
+}
+
+TEST_CASE("D10: a long JSON file on one line is read, and so is a file's last letter") {
+  std::string records;
+  std::string column;
+  for (int i = 0; i < 50'000; ++i) {
+    records += R"(,{"source": ")" + std::string(90, 'a') + R"(", "target": "b"})";
+    column += ",\"" + std::to_string(i) + R"(": "a")";
+  }
+  CHECK(pairs_in("a.json", '[' + records.substr(1) + ']').size() == 50'000);
+  CHECK(
+      pairs_in("a.json", R"({"source": {)" + column.substr(1) + R"(}, "target": {)" + column.substr(1) + "}}").size() ==
+      50'000);
+  CHECK(pairs_in("a.tsv", "three\tba", {.encoding = "cp1258"}) == PairList{{"three", "ba"}});
+  check_error([] { pairs_in("a.tsv.gz", gzipped("a\tb\n").substr(0, 20)); }, {"cut short"});
+}
+
 TEST_CASE("a bad or ambiguous table is refused, with its line or the flag that settles it") {
   const auto refuses = [](const std::string& name, const std::string& bytes, const std::vector<std::string>& parts) {
     check_error([&] { pairs_in(name, bytes); }, parts);
@@ -66,7 +139,7 @@ TEST_CASE("a bad or ambiguous table is refused, with its line or the flag that s
   refuses("a.jsonl", "{\"source\": \"a\", \"target\": \"b\"}\n{\"source\": \"a\"}\n", {"a.jsonl:2", "'target'"});
   refuses("a.csv", "", {"a.csv", "no row"});
   refuses("a.xlsx", "PK", {"a.xlsx", "CSV"});
-  refuses("a.tsv", "a\tb\n" + std::string(hs::data::longest_line + 1, 'x'), {"a.tsv:2", "4 MiB"});
+  refuses("a.tsv", "a\tb\n" + std::string(hs::data::longest_cell + 1, 'x'), {"a.tsv:2", "4 MiB"});
   refuses("a.json", std::string(100'000, '['), {"a.json", "nested more than 64"});
 }
 

@@ -89,6 +89,7 @@ pid_t Workplace::start(const std::string& line, const std::string& input) const 
   posix_spawn_file_actions_addopen(&actions, STDIN_FILENO, "stdin", O_RDONLY, 0);
   posix_spawn_file_actions_addopen(&actions, STDOUT_FILENO, "stdout", O_WRONLY | O_CREAT | O_TRUNC, 0600);
   posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, "stderr", O_WRONLY | O_CREAT | O_TRUNC, 0600);
+  if (errors_to) posix_spawn_file_actions_adddup2(&actions, *errors_to, STDERR_FILENO);
   rlimit own{};
   getrlimit(RLIMIT_FSIZE, &own);
   const rlimit inherited{std::min(largest_file, own.rlim_cur), own.rlim_max};

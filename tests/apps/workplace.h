@@ -53,6 +53,8 @@ struct Workplace {
   /// With several, the launcher starts it. A line may then give each its own arguments, with " : " between them.
   int ranks = 1;
   std::map<std::string, std::string> variables = {{"HF_HOME", folder / "hf"}, {"HF_HUB_OFFLINE", "1"}};
+  /// A descriptor for its standard error, in place of a file.
+  std::optional<int> errors_to;
   /// Of a file that the program writes, in bytes.
   rlim_t largest_file = RLIM_INFINITY;
 };

@@ -69,4 +69,29 @@ TEST_CASE("a save that fails leaves the old file whole, and nothing beside it") 
   check_error([&] { hs::save(folder / "no/such/folder", {}); }, {"no/such/folder", "cannot be written"});
 }
 
+TEST_CASE("R3: a flipped bit anywhere in a file that we wrote is found") {
+  const TemporaryFolder folder;
+  hs::save(folder / "a", {{"weight", hs::ones({3, 3})}, {"step", hs::arange(2)}});
+  const std::string good = hs::detail::read_file(folder / "a");
+  for (std::size_t bit = 0; bit < 8 * good.size(); ++bit) {
+    std::string bytes = good;
+    bytes[bit / 8] = static_cast<char>(bytes[bit / 8] ^ (1 << bit % 8));
+    std::ofstream(folder / "a") << bytes;
+    INFO(bytes);
+    if (bytes[bit / 8] != '\0' || good[bit / 8] != ' ') CHECK_THROWS_AS(hs::load(folder / "a"), hs::Error);
+  }
+}
+
+TEST_CASE("D13: a huge header is refused before it is parsed, and many keys take no long time") {
+  const TemporaryFolder folder;
+  std::string list;
+  for (int i = 0; i < 2'100'000; ++i) list += "0,";
+  write_file(folder / "a", safetensors_bytes("{\"a\": [" + list + "0]}", ""));
+  check_error([&] { hs::load(folder / "a"); }, {"over 2000000 values"});
+  std::string keys;
+  for (int i = 0; i < 200'000; ++i) keys += '"' + std::to_string(i) + "\": 0,";
+  write_file(folder / "config.json", '{' + keys + "\"d_kv\": 3}");
+  CHECK(hs::nn::read_t5_config(folder / "config.json").d_kv == 3);
+}
+
 }  // namespace test

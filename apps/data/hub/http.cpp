@@ -50,6 +50,9 @@ class Request {
   Reply perform() {
     code_ = curl_easy_perform(curl_.get());
     curl_easy_getinfo(curl_.get(), CURLINFO_RESPONSE_CODE, &reply_.status);
+    curl_off_t seconds = 0;
+    curl_easy_getinfo(curl_.get(), CURLINFO_RETRY_AFTER, &seconds);
+    reply_.retry_after = seconds;
     if (code_ != CURLE_OK) reply_.failure = curl_easy_strerror(code_);
     return reply_;
   }
@@ -76,6 +79,19 @@ class Request {
   CURLcode code_ = CURLE_OK;
 };
 
+/// Its scheme, host and port.
+std::string origin_of(const std::string& url) {
+  const std::unique_ptr<CURLU, void (*)(CURLU*)> parsed(curl_url(), curl_url_cleanup);
+  curl_url_set(parsed.get(), CURLUPART_URL, url.c_str(), 0);
+  std::string origin;
+  for (const CURLUPart part : {CURLUPART_SCHEME, CURLUPART_HOST, CURLUPART_PORT}) {
+    char* text = nullptr;
+    if (curl_url_get(parsed.get(), part, &text, CURLU_DEFAULT_PORT) == CURLUE_OK) origin += ascii_lower(text) + ' ';
+    curl_free(text);
+  }
+  return origin;
+}
+
 struct Sink {
   static std::size_t write(char* data, std::size_t /*one*/, std::size_t size, Sink* sink) {
     const std::size_t written = std::fwrite(data, 1, size, sink->file.get());
@@ -92,14 +108,19 @@ struct Sink {
 
 }  // namespace
 
-Reply head(std::string url, const std::string& token) {
+Reply head(std::string url, const std::string& token, long timeout_seconds) {
+  Reply reply;
   for (int redirects = 0;; ++redirects) {
     Request request(url, token);
     request.set(CURLOPT_NOBODY, 1L);
-    Reply reply = request.perform();
-    const std::string& location = reply.headers["location"];
+    request.set(CURLOPT_TIMEOUT, timeout_seconds);
+    auto earlier = std::move(reply.headers);
+    reply = request.perform();
+    std::erase_if(earlier, [](const auto& header) { return !header.first.starts_with("x-"); });
+    reply.headers.merge(earlier);
+    const bool stays = origin_of(request.redirect()) == origin_of(url);
     url = request.redirect();
-    if (url.empty() || !location.starts_with('/') || location.starts_with("//") || redirects == 10) return reply;
+    if (url.empty() || !stays || reply.headers.contains("x-linked-size") || redirects == 10) return reply;
   }
 }
 

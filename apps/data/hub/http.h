@@ -16,10 +16,12 @@ struct Reply {
   std::map<std::string, std::string> headers = {};
   /// Why there was no whole answer, if there was none.
   std::string failure = {};
+  /// In seconds, or 0.
+  std::int64_t retry_after = 0;
 };
 
-/// It follows only the redirects that are relative.
-Reply head(std::string url, const std::string& token);
+/// It follows redirects to the same host, until one describes a large file. Their headers add up.
+Reply head(std::string url, const std::string& token, long timeout_seconds);
 
 /// Appends to `file` what it still lacks, and tells `progress` of its size. It follows all redirects.
 Reply get_rest(const std::string& url, const std::string& token, const std::filesystem::path& file,

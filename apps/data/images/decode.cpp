@@ -1,3 +1,5 @@
+#include "halfstep/apps/data/images/decode.h"
+
 #include <libexif/exif-data.h>
 #include <png.h>
 
@@ -13,7 +15,7 @@
 // And this numbers its messages by what jpeglib.h defines.
 #include <jerror.h>
 
-#include "halfstep/apps/data/images/image.h"
+#include "halfstep/apps/data/folders.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/io/file.h"
 
@@ -24,13 +26,28 @@ constexpr double most_pixels = 3e8;
 constexpr std::uintmax_t largest_image_file = 512 << 20;
 constexpr std::string_view exif_mark("Exif\0\0", 6);
 
-void check_size(std::int64_t height, std::int64_t width) {
-  require(static_cast<double>(height) * static_cast<double>(width) <= most_pixels,
-          "it has {} by {} pixels, and the limit is {} million. Scale it down.", width, height, most_pixels / 1e6);
+enum class Format : std::uint8_t { unknown, png, jpeg, gif, other };
+
+Format format_of(std::string_view bytes) {
+  using namespace std::string_view_literals;
+  if (bytes.size() < 12) return Format::unknown;
+  if (bytes.starts_with("\x89PNG")) return Format::png;
+  if (bytes.starts_with("\xff\xd8")) return Format::jpeg;
+  if (bytes.starts_with("GIF87a") || bytes.starts_with("GIF89a")) return Format::gif;
+  const bool is_webp = bytes.starts_with("RIFF") && bytes.substr(8, 4) == "WEBP";
+  const bool is_tiff = bytes.starts_with("II*\0"sv) || bytes.starts_with("MM\0*"sv);
+  const bool is_bmp = bytes.starts_with("BM") && bytes.substr(6, 4) == "\0\0\0\0"sv;
+  return is_webp || is_tiff || is_bmp ? Format::other : Format::unknown;
 }
 
-Image blank(std::int64_t height, std::int64_t width, int channels) {
-  return {height, width, std::vector<std::uint8_t>(height * width * channels)};
+/// Keeps the upper byte of each big-endian value or, if none has one, the lower.
+void narrow_to_8_bits(std::vector<std::uint8_t>& bytes, std::size_t channels) {
+  const std::size_t count = bytes.size() / 2;
+  const auto is_alpha = [&](std::size_t i) { return i % channels == 3; };
+  bool has_upper = false;
+  for (std::size_t i = 0; i < count && !has_upper; ++i) has_upper = !is_alpha(i) && bytes[2 * i] != 0;
+  for (std::size_t i = 0; i < count; ++i) bytes[i] = bytes[2 * i + (has_upper || is_alpha(i) ? 0 : 1)];
+  bytes.resize(count);
 }
 
 /// From 1, which is upright, to 8.
@@ -40,6 +57,19 @@ int orientation_in(std::string_view exif) {
   const ExifEntry* entry = data ? exif_content_get_entry(data->ifd[EXIF_IFD_0], EXIF_TAG_ORIENTATION) : nullptr;
   const bool is_valid = entry != nullptr && entry->format == EXIF_FORMAT_SHORT && entry->size >= 2;
   return is_valid ? exif_get_short(entry->data, exif_data_get_byte_order(data.get())) : 1;
+}
+
+/// Its chunks each have a name, a size, and an even number of bytes.
+int orientation_of_webp(std::string_view bytes) {
+  for (std::size_t at = 12; bytes.starts_with("RIFF") && at + 8 <= bytes.size();) {
+    std::uint32_t size = 0;
+    bytes.copy(reinterpret_cast<char*>(&size), 4, at + 4);
+    const std::string_view chunk = bytes.substr(at + 8, size);
+    if (bytes.substr(at, 4) == "EXIF")
+      return orientation_in(std::string(chunk.starts_with(exif_mark) ? "" : exif_mark).append(chunk));
+    at += 8 + chunk.size() + size % 2;
+  }
+  return 1;
 }
 
 Image upright(Image stored, int orientation) {
@@ -91,15 +121,17 @@ class PngDecoder {
     png_read_info(png_, info_);
     check_size(png_get_image_height(png_, info_), png_get_image_width(png_, info_));
     png_set_expand(png_);
-    png_set_strip_16(png_);
-    png_set_strip_alpha(png_);
     png_set_gray_to_rgb(png_);
     const int passes = png_set_interlace_handling(png_);
     png_read_update_info(png_, info_);
-    image_ = blank(png_get_image_height(png_, info_), png_get_image_width(png_, info_), 3);
+    const int channels = png_get_channels(png_, info_);
+    const int pixel_bytes = channels * png_get_bit_depth(png_, info_) / 8;
+    image_ = blank(png_get_image_height(png_, info_), png_get_image_width(png_, info_), pixel_bytes);
     for (std::int64_t row = 0; row < passes * image_.height; ++row) {
-      png_read_row(png_, &image_.pixels[row % image_.height * image_.width * 3], nullptr);
+      png_read_row(png_, &image_.pixels[row % image_.height * image_.width * pixel_bytes], nullptr);
     }
+    if (pixel_bytes > channels) narrow_to_8_bits(image_.pixels, channels);
+    if (channels == 4) image_ = over_background(std::move(image_));
     png_uint_32 size = 0;
     png_bytep exif = nullptr;
     if (png_get_eXIf_1(png_, info_, &size, &exif) == 0) return std::move(image_);
@@ -181,12 +213,58 @@ class JpegDecoder {
 
 }  // namespace
 
+void check_size(std::int64_t height, std::int64_t width) {
+  require(static_cast<double>(height) * static_cast<double>(width) <= most_pixels,
+          "it has {} by {} pixels, and the limit is {} million. Scale it down.", width, height, most_pixels / 1e6);
+}
+
+Image blank(std::int64_t height, std::int64_t width, int channels) {
+  require(height > 0 && width > 0, "it has no pixels");
+  return {height, width, std::vector<std::uint8_t>(height * width * channels)};
+}
+
+// A white drawing would vanish on white, and so lies on black. Some writers leave the alpha at 0 and mean nothing by
+// it.
+Image over_background(Image rgba) {
+  std::vector<std::uint8_t>& pixels = rgba.pixels;
+  bool shows_any = false;
+  bool is_white = true;
+  for (std::size_t i = 0; i < pixels.size(); i += 4) {
+    shows_any = shows_any || pixels[i + 3] > 0;
+    is_white = is_white && (pixels[i + 3] < 128 || std::min({pixels[i], pixels[i + 1], pixels[i + 2]}) >= 250) &&
+               (pixels[i + 3] == 0 || pixels[i] >= 128);
+  }
+  const int background = is_white ? 0 : 255;
+  for (std::size_t i = 0; i < pixels.size() / 4; ++i) {
+    const int alpha = shows_any ? pixels[4 * i + 3] : 255;
+    for (std::size_t c = 0; c < 3; ++c) {
+      pixels[3 * i + c] = (pixels[4 * i + c] * alpha + background * (255 - alpha) + 127) / 255;
+    }
+  }
+  pixels.resize(pixels.size() / 4 * 3);
+  return rgba;
+}
+
+bool is_image_file(const std::filesystem::path& file) {
+  if (has_extension(file, {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".heic", ".heif", ".avif", ".webp", ".bmp", ".gif",
+                           ".tif", ".tiff"})) {
+    return true;
+  }
+  std::string start(12, '\0');
+  std::error_code error;
+  if (std::filesystem::is_regular_file(file, error)) std::ifstream(file).read(start.data(), std::ssize(start));
+  return format_of(start) != Format::unknown;
+}
+
 Image read_image(const std::filesystem::path& path, std::int64_t least_side) {
   const std::string bytes = detail::read_file(path, largest_image_file);
   try {
-    if (bytes.starts_with("\x89PNG")) return PngDecoder().decode(bytes);
-    if (bytes.starts_with("\xff\xd8")) return JpegDecoder().decode(bytes, least_side);
-    fail("it is neither a JPEG nor a PNG file. Convert or remove it.");
+    const Format format = format_of(bytes);
+    require(format != Format::unknown, "it is no JPEG, PNG, WebP, TIFF, BMP or GIF file. Convert or remove it.");
+    if (format == Format::png) return PngDecoder().decode(bytes);
+    if (format == Format::jpeg) return JpegDecoder().decode(bytes, least_side);
+    if (format == Format::gif) return decode_gif(bytes);
+    return upright(decode_webp_tiff_or_bmp(bytes), orientation_of_webp(bytes));
   } catch (const Error& error) {
     fail("{}: {}", path.string(), error.what());
   }

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <memory>
 
+#include "halfstep/apps/data/text/text_file.h"
 #include "halfstep/core/check.h"
 
 namespace halfstep::data {
@@ -91,7 +92,13 @@ Array read_array(const IdxFile& file) {
     count *= static_cast<double>(size);
   }
   require(count > 0, "{}: it is empty, with shape {}", file.name, array.shape);
-  array.values = reader.read(static_cast<std::size_t>(std::min(count, 0x1p62)));
+  const double most =
+      static_cast<double>(std::max(std::min<std::size_t>(largest_in_memory(), 1 << 30), file.bytes.size()));
+  require(count <= most,
+          "{}: its shape {} takes {} bytes, so it is cut short, or too large to unpack in memory. If it is right, "
+          "gunzip it first.",
+          file.name, array.shape, count);
+  array.values = reader.read(static_cast<std::size_t>(count));
   require(static_cast<double>(array.values.size()) == count,
           "{}: it is cut short: shape {} takes {} bytes, and it holds {}. Copy or download it again.", file.name,
           array.shape, count, array.values.size());

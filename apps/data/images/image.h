@@ -13,9 +13,9 @@ struct Image {
   std::vector<std::uint8_t> pixels = {};
 };
 
-/// Reads a JPEG or PNG file, whatever its name, and turns it upright as its EXIF data says. Grey is repeated to three
-/// channels, and alpha is dropped. A JPEG file whose sides are far above `least_side` is decoded at a half, a quarter
-/// or an eighth of its size, which is much faster.
+/// Reads a JPEG, PNG, WebP, TIFF, BMP or GIF file, whatever its name, and turns it upright as its EXIF data says. Grey
+/// is repeated to three channels, and what is transparent lies on white. A JPEG file whose sides are far above
+/// `least_side` is decoded at a half, a quarter or an eighth of its size, which is much faster.
 Image read_image(const std::filesystem::path& path, std::int64_t least_side = INT64_MAX);
 
 enum class Filter : std::uint8_t { bilinear, bicubic };

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "halfstep/apps/data/images/image.h"
+#include "halfstep/apps/data/text/table_options.h"
 
 namespace halfstep::data {
 
@@ -29,13 +30,30 @@ struct ImageSource {
 struct ImageSplits {
   ImageSource train;
   std::optional<ImageSource> validation = {};
+  /// What the user should know of how they were found, and what was passed over.
+  std::vector<std::string> notes = {};
+};
+
+/// What settles a layout that is in doubt.
+struct ImageOptions {
+  /// Each folder is a class, whatever its name and whatever lies beside it.
+  bool class_folders = false;
+
+  /// For a table of labels: where its images are, and its columns by name or by number from 1.
+  std::filesystem::path images = {};
+  std::string image_column = {};
+  std::string label_column = {};
+  TableOptions table = {};
 };
 
 /// The name by which `open_images` knows the embedded sample: 6,000 training and 1,000 test images of Fashion-MNIST.
 inline constexpr const char* sample_name = "fashion-mnist-sample";
 
-/// Opens a folder of class folders, perhaps under `train` and `val`; a folder of IDX or CIFAR files; one such file; or
-/// the sample. With a single split, that is `train`.
-ImageSplits open_images(const std::filesystem::path& path);
+/// Opens a folder of class folders, perhaps under `train` and `val`; a table of files and labels, or its folder; a
+/// folder of IDX or CIFAR files; one such file; or the sample. With a single split, that is `train`.
+ImageSplits open_images(const std::filesystem::path& path, const ImageOptions& options = {});
+
+/// In UTF-8 with composed accents, so that a class is the same on every system. Other bytes are taken for Latin-1.
+std::string class_name(const std::string& name);
 
 }  // namespace halfstep::data

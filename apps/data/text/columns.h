@@ -1,4 +1,4 @@
-// Which of a table's columns are the source and the target.
+// Which of a table's columns make the source, and which is the target.
 #pragma once
 
 #include <cstddef>
@@ -6,19 +6,29 @@
 #include <vector>
 
 #include "halfstep/apps/data/text/pairs.h"
+#include "halfstep/apps/data/text/table.h"
 
 namespace halfstep::data {
 
+/// Columns with texts around them, as in 'question: {question} context: {context}'. A single column is one too.
+struct Template {
+  /// `{{` and `}}` are braces.
+  static Template parse(const std::string& text, const Table& table);
+
+  /// It is empty if all its cells are.
+  std::string fill(const Table& table, const Record& row) const;
+
+  std::vector<std::size_t> columns = {};
+  /// One before each column, and one after the last.
+  std::vector<std::string> texts = {"", ""};
+};
+
 struct Columns {
-  std::size_t source;
+  Template source;
   std::size_t target;
 };
 
-/// Whether a row's cells are the names that the options give, or two names that such columns usually have.
-bool is_header(const std::vector<std::string>& cells, const PairOptions& options);
-
-/// `names` are a header's cells or, without one, the first row's. Only `usable` columns are chosen unasked.
-Columns choose_columns(const std::string& file, const std::vector<std::string>& names, bool has_header,
-                       const std::vector<std::size_t>& usable, const PairOptions& options);
+/// Settles where the table starts, too. It throws if that or the columns are in doubt.
+Columns choose_columns(Table& table, const PairOptions& options);
 
 }  // namespace halfstep::data

@@ -2,7 +2,7 @@
 // them as one word, and turns the last two digits round, so "forty-two" is "zweiundvierzig".
 #include <array>
 
-#include "halfstep/apps/data/text/pair_readers.h"
+#include "halfstep/apps/data/text/number_sample.h"
 
 namespace halfstep::data {
 namespace {

@@ -3,9 +3,11 @@
 #include <zlib.h>
 
 #include <algorithm>
+#include <functional>
 
 #include "halfstep/apps/data/folders.h"
-#include "halfstep/apps/data/text/pair_readers.h"
+#include "halfstep/apps/data/text/columns.h"
+#include "halfstep/apps/data/text/number_sample.h"
 #include "halfstep/apps/data/text/text_file.h"
 #include "halfstep/core/check.h"
 
@@ -14,33 +16,25 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool is_named_json(const fs::path& file) { return has_extension(file, {".jsonl", ".json", ".ndjson"}); }
+void note_columns(const Table& table, const Columns& columns, Pairs& pairs) {
+  const auto key_of = [&](std::size_t i) { return table.names.empty() ? std::to_string(i + 1) : table.names[i]; };
+  std::vector<std::string> sources;
+  std::vector<std::string> unused;
+  for (const std::size_t i : columns.source.columns) {
+    pairs.source_columns.push_back(key_of(i));
+    sources.push_back(table.name_of(i));
+  }
+  pairs.target_column = key_of(columns.target);
+  for (const std::size_t i : table.usable_columns()) {
+    if (i != columns.target && std::ranges::count(columns.source.columns, i) == 0) unused.push_back(table.name_of(i));
+  }
+  pairs.notes.push_back(fmt::format("{}: the source is {} and the target {}{}{}", table.file, list_of(sources),
+                                    table.name_of(columns.target),
+                                    table.names.empty() ? "; no row is taken for a header" : "",
+                                    unused.empty() ? "" : "; not used: " + list_of(unused)));
+}
 
 }  // namespace
-
-void PairCollector::note(const std::string& text) { result_.notes.push_back(name() + ": " + text); }
-
-void PairCollector::note_columns(std::string_view source, std::string_view target) {
-  note(
-      fmt::format("the source is '{:.40}' and the target '{:.40}' (--source-column, --target-column)", source, target));
-}
-
-void PairCollector::add(std::size_t line, std::string_view source, std::string_view target) {
-  if (trimmed(source).empty() || trimmed(target).empty()) {
-    if (incomplete_++ == 0) first_incomplete_ = line;
-    return;
-  }
-  result_.pairs.push_back({std::string(trimmed(source)), std::string(trimmed(target))});
-}
-
-Pairs PairCollector::finish() {
-  require(!result_.pairs.empty(), "{}: it holds no row with both a source and a target", name());
-  if (incomplete_ > 0) {
-    note(fmt::format("rows with an empty source or target are left out: {}, from line {} on", incomplete_,
-                     first_incomplete_));
-  }
-  return std::move(result_);
-}
 
 std::uint32_t digest_of(const std::vector<Pair>& pairs) {
   uLong digest = 0;
@@ -53,27 +47,44 @@ std::uint32_t digest_of(const std::vector<Pair>& pairs) {
 }
 
 Pairs read_pairs(const fs::path& file, const PairOptions& options) {
-  require(!has_extension(file, {".xlsx", ".xls", ".ods", ".parquet", ".arrow", ".gz", ".zip"}),
-          "{}: it is not a text file. Save or unpack it as CSV, TSV or JSON Lines.", file.string());
-  const std::string text = read_text(file, options.encoding);
-  PairCollector collector(file.string());
-  const bool is_json = is_named_json(file) || (!options.delimiter && trimmed(text).starts_with("{\""));
-  (is_json ? read_json_pairs : read_table_pairs)(text, options, collector);
-  return collector.finish();
+  Table table = read_table(file, {options.encoding, options.delimiter, options.quoted});
+  const Columns columns = choose_columns(table, options);
+  Pairs result{.name = table.file, .notes = table.notes};
+  note_columns(table, columns, result);
+  std::vector<std::size_t> incomplete;
+  for (Record& row : table.rows) {
+    Pair pair{columns.source.fill(table, row), table.text(row, columns.target)};
+    pair.source.empty() || pair.target.empty() ? incomplete.push_back(row.line)
+                                               : result.pairs.push_back(std::move(pair));
+    row.cells.clear();
+  }
+  require(!result.pairs.empty(), "{}: it holds no row with both a source and a target", table.file);
+  if (!incomplete.empty()) {
+    result.notes.push_back(fmt::format("{}: rows with an empty source or target are left out: {}, from line {} on",
+                                       table.file, incomplete.size(), incomplete[0]));
+  }
+  return result;
 }
 
 PairSplits open_pairs(const fs::path& path, const PairOptions& options) {
   if (path == pairs_sample_name) return number_sample();
   if (!fs::is_directory(path)) return {read_pairs(path, options)};
   std::vector<fs::path> files = entries_of(path);
-  std::erase_if(files, [](const fs::path& file) {
-    return !is_named_json(file) && !has_extension(file, {".csv", ".tsv", ".txt"});
-  });
-  const auto [train, validation] = find_splits(files, [](const fs::path& file) { return lower_name(file.stem()); });
+  std::erase_if(files, std::not_fn(is_table_name));
+  const auto [train, validation] = find_splits(files, table_stem);
   if (!train) {
-    fail("{}: it has no file named train.tsv, train.csv or train.jsonl. Give --data the file itself.", path.string());
+    fail("{}: it has no file named train.tsv, train.csv or train.jsonl. Give --data the file itself. It has: {}",
+         path.string(), names_of(entries_of(path)));
   }
-  return {read_pairs(*train, options), validation ? std::optional(read_pairs(*validation, options)) : std::nullopt};
+  std::erase(files, train);
+  std::erase(files, validation);
+  require(std::ranges::count(files, table_stem(*train), table_stem) == 0,
+          "{}: it has several files named {}. Choose with --data FILE and --valid FILE.", path.string(),
+          table_stem(*train));
+  PairSplits splits{read_pairs(*train, options)};
+  if (validation) splits.validation = read_pairs(*validation, options);
+  if (!files.empty()) splits.train.notes.push_back(fmt::format("{}: not used: {}", path.string(), names_of(files)));
+  return splits;
 }
 
 }  // namespace halfstep::data

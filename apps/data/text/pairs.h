@@ -1,4 +1,4 @@
-// Pairs of texts from CSV, TSV and JSON Lines files. docs/data.md says which forms are read.
+// Pairs of texts from CSV, TSV and JSON files. docs/data.md says which forms are read.
 #pragma once
 
 #include <filesystem>
@@ -20,8 +20,11 @@ struct Pairs {
   /// For messages.
   std::string name;
   std::vector<Pair> pairs = {};
-  /// What the user should know of how the file was read: the columns chosen, and any rows left out.
+  /// What the user should know of how the file was read: the columns chosen, and what was left out.
   std::vector<std::string> notes = {};
+  /// The names or numbers of the columns that were chosen.
+  std::vector<std::string> source_columns = {};
+  std::string target_column = {};
 };
 
 struct PairOptions {
@@ -31,6 +34,10 @@ struct PairOptions {
   std::string encoding = "UTF-8";
   /// By default, whichever of tab, comma and semicolon fits.
   std::optional<char> delimiter = {};
+  /// Whether quotes enclose cells. By default they do, but for a TSV file whose quotes no program would have written.
+  std::optional<bool> quoted = {};
+  /// In place of `source_column`, a text with columns in braces: "question: {question} context: {context}".
+  std::string source = {};
 };
 
 /// Changes if any text does.

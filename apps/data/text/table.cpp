@@ -1,106 +1,122 @@
 #include "halfstep/apps/data/text/table.h"
 
 #include <algorithm>
-#include <set>
+#include <map>
 
+#include "halfstep/apps/data/folders.h"
 #include "halfstep/apps/data/text/text_file.h"
 #include "halfstep/core/check.h"
 
 namespace halfstep::data {
 namespace {
 
-constexpr std::size_t most_columns = 16384;  // As in a spreadsheet.
+namespace fs = std::filesystem;
 
-bool has_any(const Cell& cell, std::string_view characters) {
-  return cell.text.find_first_of(characters) != std::string::npos;
-}
+bool is_filled(const std::optional<std::string>& cell) { return cell && !trimmed(*cell).empty(); }
 
-/// Whether, below any title, every line has the same number of tabs.
-bool lines_are_even(std::string_view text) {
-  std::set<std::size_t> widths;
-  RowReader reader(text, {'\t', false});
-  for (Row row; reader.next(row);) {
-    if (row.cells.size() > 1 || !widths.empty()) widths.insert(row.cells.size());
-  }
-  return widths.size() == 1;
-}
+fs::path without_gz(const fs::path& file) { return has_extension(file, {".gz"}) ? file.stem() : file.filename(); }
+
+bool is_json_name(const fs::path& file) { return has_extension(without_gz(file), {".jsonl", ".json", ".ndjson"}); }
 
 }  // namespace
 
-std::size_t Row::filled() const {
-  return std::ranges::count_if(cells, [](const Cell& cell) { return !trimmed(cell.text).empty(); });
+std::size_t Record::filled() const { return std::ranges::count_if(cells, is_filled); }
+
+std::size_t Table::first_wide_row() const {
+  constexpr std::size_t longest_title = 10;
+  for (std::size_t i = 0; i < std::min(rows.size(), longest_title + 1); ++i) {
+    if (rows[i].filled() > 1) return i;
+  }
+  return 0;
 }
 
-bool RowReader::next(Row& row) {
-  while (!rest_.empty()) {
-    row = {line_};
-    read_cell(row);
-    while (row.fault.empty() && rest_.starts_with(dialect_.delimiter)) {
-      rest_.remove_prefix(1);
-      read_cell(row);
-      if (row.cells.size() > most_columns) row.fault = fmt::format("the row has over {} cells", most_columns);
+void Table::start_at(std::size_t row, bool is_header) {
+  if (row > 0) notes.push_back(fmt::format("{}: what stands above line {} is taken for a title", file, rows[row].line));
+  if (is_header) {
+    for (const auto& cell : rows[row].cells) names.emplace_back(trimmed(cell.value_or("")));
+  }
+  rows.erase(rows.begin(), rows.begin() + static_cast<std::ptrdiff_t>(row) + (is_header ? 1 : 0));
+  require(!rows.empty(), "{}: it holds no row below its header", file);
+  std::map<std::size_t, std::size_t> widths;
+  for (const Record& record : rows) ++widths[record.cells.size()];
+  if (widths.size() > 1) widths.erase(1);
+  width =
+      is_header ? names.size() : std::ranges::max_element(widths, {}, [](auto& entry) { return entry.second; })->first;
+  for (const auto& [line, cells] : rows) {
+    require(std::none_of(cells.data() + std::min(width, cells.size()), cells.data() + cells.size(), is_filled),
+            "{}:{}: the row has {} cells, where the table has {} columns. Does an unquoted cell hold the delimiter?",
+            file, line, cells.size(), width);
+  }
+}
+
+std::optional<std::size_t> Table::find(const std::string& column) const {
+  if (is_number(column) && std::stoul(column) - 1 < width) return std::stoul(column) - 1;
+  for (const bool is_whole : {true, false}) {
+    std::vector<std::size_t> found;
+    for (std::size_t i = 0; i < names.size(); ++i) {
+      const std::string name = ascii_lower(names[i]);
+      if (is_whole ? name == ascii_lower(column) : name.ends_with('.' + ascii_lower(column))) found.push_back(i);
     }
-    if (!row.fault.empty()) rest_ = {};
-    take_line(rest_);
-    ++line_;
-    if (row.filled() > 0 || !row.fault.empty()) return true;
+    if (found.size() > 1)
+      fail("{}: several columns are named {}. Choose one by its number. {}", file, column, description());
+    if (found.size() == 1) return found[0];
   }
-  return false;
+  return std::nullopt;
 }
 
-void RowReader::read_cell(Row& row) {
-  const std::size_t indent = std::min(rest_.find_first_not_of(' '), rest_.size());
-  const bool is_quoted = dialect_.quoted && rest_.substr(indent).starts_with('"');
-  if (is_quoted) {
-    rest_.remove_prefix(indent + 1);
-    read_quoted(row);
-  }
-  const auto ends_cell = [&](char c) { return c == dialect_.delimiter || c == '\n' || c == '\r'; };
-  const std::string_view plain(rest_.begin(), std::ranges::find_if(rest_, ends_cell));
-  rest_.remove_prefix(plain.size());
-  if (!is_quoted) {
-    row.cells.push_back({std::string(plain)});
-  } else if (row.fault.empty() && !trimmed(plain).empty()) {
-    row.fault = "a quoted cell goes on after its closing quote. A quote inside a cell must be doubled";
-  }
+std::size_t Table::column(const std::string& flag, const std::string& column) const {
+  const std::optional<std::size_t> found = find(column);
+  if (!found) fail("{}: {} {} names no column. Give a name, or a number from 1. {}", file, flag, column, description());
+  return *found;
 }
 
-void RowReader::read_quoted(Row& row) {
-  std::string& text = row.cells.emplace_back(Cell{"", true}).text;
-  for (bool is_doubled = true; is_doubled;) {
-    const std::size_t quote = rest_.find('"');
-    if (quote == std::string_view::npos || text.size() + quote > longest_line) {
-      row.fault = fmt::format("a quote opens a cell, and none closes it within {} MiB", longest_line >> 20);
-      return;
-    }
-    is_doubled = rest_.substr(quote + 1).starts_with('"');
-    text += rest_.substr(0, quote + (is_doubled ? 1 : 0));
-    rest_.remove_prefix(quote + (is_doubled ? 2 : 1));
-  }
-  line_ += count_line_ends(text);
-}
-
-bool is_quoted_tsv(std::string_view text) {
-  if (text.find('"') == std::string_view::npos) return false;
-  bool spans_lines = false;
-  bool has_needed_quotes = false;
-  bool has_needless_quotes = false;
-  bool has_bare_text = false;
-  RowReader reader(text, {'\t', true});
-  for (Row row; reader.next(row);) {
-    if (!row.fault.empty()) return false;
-    for (const Cell& cell : row.cells) {
-      if (!cell.was_quoted && has_any(cell, "\"")) return false;  // No program that quotes leaves a quote bare.
-      spans_lines = spans_lines || has_any(cell, "\r\n");
-      has_needed_quotes = has_needed_quotes || has_any(cell, "\"\t\r\n");
-      // Excel also quotes a cell with a comma, and some programs quote all but numbers.
-      has_needless_quotes = has_needless_quotes || (cell.was_quoted && !has_any(cell, ",;"));
-      has_bare_text =
-          has_bare_text || (!cell.was_quoted && cell.text.find_first_not_of("0123456789.- ") != std::string::npos);
+std::vector<std::size_t> Table::usable_columns() const {
+  std::vector<std::size_t> usable;
+  for (std::size_t i = 0; i < width; ++i) {
+    const auto fills_it = [i](const Record& row) { return i < row.cells.size() && is_filled(row.cells[i]); };
+    if (names.empty() ? std::ranges::any_of(rows, fills_it) : !names[i].empty() && !names[i].starts_with("Unnamed: ")) {
+      usable.push_back(i);
     }
   }
-  if (spans_lines) return !lines_are_even(text);
-  return has_needed_quotes || !has_needless_quotes || !has_bare_text;
+  return usable;
+}
+
+std::string Table::text(const Record& row, std::size_t column) const {
+  const std::optional<std::string> cell = column < row.cells.size() ? row.cells[column] : std::nullopt;
+  if (!cell) {
+    fail("{}:{}: the row has {} cell{}, and none for {}", file, row.line, row.filled(), row.filled() == 1 ? "" : "s",
+         name_of(column));
+  }
+  return std::string(trimmed(*cell));
+}
+
+std::string Table::name_of(std::size_t column) const {
+  return names.empty() ? fmt::format("column {}", column + 1) : fmt::format("'{:.40}'", names[column]);
+}
+
+std::string Table::description() const {
+  std::vector<std::string> first;
+  for (const auto& cell : rows[0].cells) first.push_back(cell.value_or(""));
+  return fmt::format("It has {} column{}{}, and its first row is: {}", width, width == 1 ? "" : "s",
+                     names.empty() ? "" : " (" + list_of(names) + ")", list_of(first));
+}
+
+bool is_table_name(const fs::path& file) {
+  return is_json_name(file) || has_extension(without_gz(file), {".csv", ".tsv", ".txt"});
+}
+
+std::string table_stem(const fs::path& file) { return lower_name(without_gz(file).stem()); }
+
+Table read_table(const fs::path& file, const TableOptions& options) {
+  require(!has_extension(file, {".xlsx", ".xls", ".ods", ".parquet", ".arrow", ".zip"}),
+          "{}: it is not a text file. Save or unpack it as CSV, TSV or JSON Lines.", file.string());
+  std::string text = read_text(file, options.encoding);
+  const bool looks_like_json = trimmed(text).starts_with("{\"") || trimmed(text).starts_with("[{");
+  Table table = is_json_name(file) || (!options.delimiter && looks_like_json)
+                    ? parse_json_table(std::move(text), file.string())
+                    : parse_csv(text, file.string(), options);
+  require(!table.rows.empty(), "{}: it holds no row", file.string());
+  return table;
 }
 
 }  // namespace halfstep::data

@@ -5,14 +5,16 @@
 #include <iosfwd>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace halfstep::data {
 
-/// In bytes. A quoted cell of several lines has the same limit.
-inline constexpr std::size_t longest_line = 4 << 20;
+/// The most bytes of a file that is unpacked and held whole.
+std::size_t largest_in_memory();
 
 /// As UTF-8, with no byte-order mark. `encoding` is any name that iconv knows, and `name` is for messages.
 std::string read_text(std::istream& stream, const std::string& name, const std::string& encoding = "UTF-8");
+/// The file may be gzipped.
 std::string read_text(const std::filesystem::path& path, const std::string& encoding = "UTF-8");
 
 /// Takes the first line off `rest`, with its LF, CR LF or CR, and returns it without.
@@ -21,5 +23,9 @@ std::size_t count_line_ends(std::string_view text);
 
 std::string_view trimmed(std::string_view text);
 std::string ascii_lower(std::string_view text);
+/// Whether it is from one to nine digits.
+bool is_number(std::string_view text);
+/// The first dozen, for a message.
+std::string list_of(const std::vector<std::string>& names);
 
 }  // namespace halfstep::data

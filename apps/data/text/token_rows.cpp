@@ -9,6 +9,7 @@ namespace halfstep::data {
 TokenLosses& TokenLosses::operator+=(const TokenLosses& other) {
   truncated += other.truncated;
   with_unknown += other.with_unknown;
+  mostly_unknown += other.mostly_unknown;
   for (const auto& [characters, count] : other.unknown) unknown[characters] += count;
   return *this;
 }
@@ -18,13 +19,19 @@ TokenRows::TokenRows(const Tokenizer& tokenizer, std::int64_t count,
   const auto encode_range = [&](std::int64_t begin, std::int64_t end) {
     TokenRows part;
     for (std::int64_t i = begin; i < end; ++i) {
-      auto [ids, unknown] = tokenizer.encode(text(i));
+      const std::string whole = text(i);
+      auto [ids, unknown] = tokenizer.encode(whole);
       if (std::ssize(ids) > max_length) {
         ids.erase(ids.begin() + max_length - 1, ids.end() - 1);
         ++part.losses_.truncated;
       }
       part.losses_.with_unknown += unknown.empty() ? 0 : 1;
-      for (const std::string& characters : unknown) ++part.losses_.unknown[characters];
+      std::size_t lost = 0;
+      for (const std::string& characters : unknown) {
+        ++part.losses_.unknown[characters];
+        lost += characters.size();
+      }
+      part.losses_.mostly_unknown += 2 * lost > whole.size() ? 1 : 0;
       part.ids_.insert(part.ids_.end(), ids.begin(), ids.end());
       part.starts_.push_back(std::ssize(part.ids_));
     }

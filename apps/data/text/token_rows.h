@@ -21,6 +21,8 @@ struct TokenLosses {
   std::int64_t with_unknown = 0;
   /// How often each run of characters that the vocabulary lacks was met.
   std::map<std::string, std::int64_t> unknown = {};
+  /// Texts of which those are over half.
+  std::int64_t mostly_unknown = 0;
 };
 
 class TokenRows {

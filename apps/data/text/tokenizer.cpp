@@ -124,11 +124,17 @@ Tokenizer Tokenizer::train(const std::vector<std::string_view>& texts, std::int6
   return Tokenizer(std::make_shared<Vocabulary>(std::move(model), "the new vocabulary"));
 }
 
+std::map<std::string, std::string> Tokenizer::files() const {
+  std::map<std::string, std::string> all = {
+      {file_name, vocabulary_->model},
+      {"tokenizer_config.json",
+       fmt::format("{{\"tokenizer_class\": \"T5Tokenizer\", \"extra_ids\": {}}}\n", sentinels)}};
+  if (!vocabulary_->converted.empty()) all["tokenizer.json"] = vocabulary_->converted;
+  return all;
+}
+
 void Tokenizer::save(const std::filesystem::path& folder) const {
-  detail::write_file(folder / file_name, vocabulary_->model);
-  detail::write_file(folder / "tokenizer_config.json",
-                     fmt::format("{{\"tokenizer_class\": \"T5Tokenizer\", \"extra_ids\": {}}}\n", sentinels));
-  if (!vocabulary_->converted.empty()) detail::write_file(folder / "tokenizer.json", vocabulary_->converted);
+  for (const auto& [name, bytes] : files()) detail::write_file(folder / name, bytes);
 }
 
 std::int64_t Tokenizer::size() const { return vocabulary_->size(); }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <map>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -28,6 +29,8 @@ class Tokenizer {
 
   /// Writes the files that transformers' AutoTokenizer reads, too.
   void save(const std::filesystem::path& folder) const;
+  /// Their bytes, by their names.
+  std::map<std::string, std::string> files() const;
 
   /// With the sentinels.
   std::int64_t size() const;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <sstream>
 
 #include "halfstep/apps/train/report/chart.h"
 #include "halfstep/apps/train/terminal.h"
@@ -179,7 +180,14 @@ void Report::add(const Json& record) {
 }
 
 std::string Report::html() const {
-  std::string body = tiles_section(*this) + charts_section(*this);
+  std::string body = validation.warning.empty() ? "" : "<pre><b>" + escaped(validation.warning) + "</b></pre>";
+  body += tiles_section(*this) + charts_section(*this);
+  if (!about_data.empty()) {
+    body += "<h2>Data</h2><pre>";
+    std::istringstream lines(about_data);
+    for (std::string line; std::getline(lines, line);) body += escaped(line) + '\n';
+    body += "</pre>";
+  }
   if (!validation.samples.empty()) body += samples_section(validation.samples);
   if (!validation.confusion.empty()) body += confusion_section(validation);
   if (!command.empty()) body += "<h2>To repeat this run</h2><pre>" + escaped(command) + "</pre>";

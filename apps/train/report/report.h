@@ -20,6 +20,7 @@ struct Report {
   std::string command;
   std::string summary;
   std::int64_t steps;
+  std::string about_data;
   /// While it is "running", the page reloads itself.
   std::string status = {};
   std::vector<std::string> promoted = {};

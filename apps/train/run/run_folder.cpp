@@ -11,6 +11,21 @@ namespace halfstep::train {
 
 namespace fs = std::filesystem;
 
+namespace {
+
+/// Whether it is one that a run writes before its first save, and not someone else's of the same name.
+bool precedes_state(const fs::path& file) {
+  const std::map<fs::path, std::string_view> marks = {
+      {metrics_name, "\"loss_scale\":"}, {report_name, "<title>halfstep: "}, {RunFolder::flags_name, "\"halfstep "}};
+  const auto mark = marks.find(file.filename());
+  if (mark == marks.end() || !fs::is_regular_file(file)) return is_partial(file);
+  std::string start(1000, '\0');
+  std::ifstream(file).read(start.data(), std::ssize(start));
+  return start.find(mark->second) != std::string::npos || (mark->first == metrics_name && fs::is_empty(file));
+}
+
+}  // namespace
+
 /// Its lock is on the metrics.
 class RunFolder::Claim {
  public:
@@ -25,15 +40,13 @@ class RunFolder::Claim {
     const fs::path metrics = path / metrics_name;
     if (fs::exists(metrics)) lock();
     const std::vector<fs::path> files(fs::directory_iterator(path), {});
-    const auto precedes_state = [&](const fs::path& file) {
-      return file == metrics || file.filename() == report_name || file.extension() == ".partial";
-    };
+    const bool is_unsaved = std::ranges::all_of(files, precedes_state);
     if (resume) {
-      require(fs::exists(path / state_name) || std::ranges::all_of(files, precedes_state),
+      require(fs::exists(path / state_name) || is_unsaved,
               "{}: the folder has no {} to resume from, and its other files are left as they are. Choose another.",
               path.string(), state_name);
     } else {
-      require(files.empty() || (files == std::vector{metrics} && fs::is_empty(metrics)),
+      require(files.empty() || (is_unsaved && fs::exists(metrics) && fs::is_empty(metrics)),
               "{}: the folder is not empty, and is left as it is. {} another.", path.string(),
               fs::exists(metrics) ? "Resume its run, or choose" : "Choose");
     }
@@ -46,6 +59,8 @@ class RunFolder::Claim {
     std::error_code ignored;
     if (fs::file_size(path / metrics_name, ignored) != 0) return;
     fs::remove(path / metrics_name, ignored);
+    if (fs::exists(path / state_name, ignored)) return;
+    fs::remove(path / flags_name, ignored);
     if (!created_) return;
     fs::remove(path, ignored);
     if (path.parent_path() == "runs") fs::remove("runs", ignored);  // Only if it is empty.

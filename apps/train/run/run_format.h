@@ -1,6 +1,9 @@
 // The files of a run, which docs/runs.md describes.
 #pragma once
 
+#include <filesystem>
+#include <map>
+
 #include "halfstep/core/check.h"
 #include "halfstep/core/io/json.h"
 
@@ -11,6 +14,20 @@ using detail::Json;
 inline constexpr const char* state_name = "state.safetensors";
 inline constexpr const char* metrics_name = "metrics.jsonl";
 inline constexpr const char* report_name = "report.html";
+
+/// Their bytes, by their names.
+using Files = std::map<std::string, std::string>;
+
+inline bool is_file_name(const std::string& name) {
+  return !name.empty() && name[0] != '.' && name.find('/') == std::string::npos;
+}
+
+/// What an AtomicFile that was killed leaves: NAME.1234abcd.partial.
+inline bool is_partial(const std::filesystem::path& file) {
+  const std::string number = file.stem().extension().string();
+  return file.extension() == ".partial" && number.size() == 9 &&
+         number.find_first_not_of(".0123456789abcdef") == std::string::npos;
+}
 
 inline constexpr const char* version_key = "halfstep_format";
 inline constexpr int format_version = 2;

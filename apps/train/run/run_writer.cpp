@@ -18,10 +18,13 @@ RunWriter::RunWriter(const RunFolder& folder, const SavedRun& run, const FitOpti
       config_(Json::parse(options.config, nullptr, /*allow_exceptions=*/false)),
       report_(std::move(report)) {
   require(config_.is_object(), "fit: .config must be a JSON object, got: {:.60}", options.config);
+  for (const auto& [name, bytes] : options.files) {
+    require(is_file_name(name), "fit: '{}' in .files must be a file's name, with no folder", name);
+  }
   for (const fs::path& place : {folder_, folder_ / "best"}) {
     std::error_code absent;
     for (const fs::path& file : std::vector<fs::path>(fs::directory_iterator(place, absent), {})) {
-      if (file.extension() == ".partial") fs::remove(file);
+      if (is_partial(file)) fs::remove(file);
     }
   }
   metrics_.emplace(folder_ / metrics_name, progress, [&](const Json& record) {
@@ -68,19 +71,36 @@ void RunWriter::write_report(const std::string& status, const Progress& progress
   since_report_ = {};
 }
 
+void RunWriter::write_last_report(const std::string& status, const Progress& progress) {
+  try {
+    write_report(status, progress);
+  } catch (const Error&) {
+    // The old report's own room is left, and the status comes first.
+    const std::string html = report_.html();
+    std::fstream(folder_ / report_name, std::ios::in | std::ios::out) << html;
+    std::error_code ignored;
+    fs::resize_file(folder_ / report_name, html.size(), ignored);
+  }
+}
+
 void RunWriter::save(const Progress& progress) const {
-  run_.save(folder_ / state_name, progress);
+  run_.save(folder_ / state_name, progress, files());
   export_weights(progress);
 }
 
-void RunWriter::export_weights(const Progress& progress) const {
+Files RunWriter::files() const {
   Json config = config_;
   config.update({{"promoted", promoted()}, {version_key, format_version}});
+  Files all = options_.files;
+  all[RunFolder::config_name] = dump(config, 2) + '\n';
+  return all;
+}
+
+void RunWriter::export_weights(const Progress& progress) const {
   StateDict weights = run_.model.state_dict();
   const auto export_to = [&](const fs::path& folder) {
     detail::make_folder(folder);
-    if (options_.save_beside_weights) options_.save_beside_weights(folder);
-    detail::write_file(folder / RunFolder::config_name, dump(config, 2) + '\n');
+    for (const auto& [name, bytes] : files()) detail::write_file(folder / name, bytes);
     halfstep::save(folder / RunFolder::weights_name, weights);
   };
   if (progress.step > 0 && progress.best_step == progress.step) export_to(folder_ / "best");

@@ -25,12 +25,16 @@ class RunWriter {
   void set_trace(const std::function<amp::Trace()>& make);
   bool is_report_stale() const { return since_report_.seconds() > 10; }
   void write_report(const std::string& status, const Progress& progress);
+  /// Even on a full disk.
+  void write_last_report(const std::string& status, const Progress& progress);
 
   /// The state, then the weights, which a resume can write again from that.
   void save(const Progress& progress) const;
 
  private:
   void note(const Json& record);
+  /// Those that go beside the weights.
+  Files files() const;
   void export_weights(const Progress& progress) const;
   /// Those in the config, from the run that made the first weights, and this run's.
   std::vector<std::string> promoted() const;

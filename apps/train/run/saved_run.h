@@ -2,7 +2,7 @@
 //
 //   run                             JSON, as bytes: the format's version, the settings and the progress
 //   model.*, optimizer.*, amp.*     each one's state_dict
-//   checksum                        of all the other names and tensors
+//   file.*                          the bytes of config.json and the other files beside the weights
 //
 // It holds no clock time and no path of the run's own, so a run that was resumed ends with an unbroken one's bytes.
 #pragma once
@@ -30,7 +30,7 @@ struct Progress {
 
 /// What is saved, besides the progress and the thread's generator.
 struct SavedRun {
-  void save(const std::filesystem::path& file, const Progress& progress) const;
+  void save(const std::filesystem::path& file, const Progress& progress, const Files& files) const;
   /// It throws, and says what changed, if the file has other settings or is for another model.
   Progress load(const std::filesystem::path& file) const;
 

@@ -1,8 +1,12 @@
-#include "halfstep/apps/cli/command_line.h"
+#include "halfstep/apps/cli/flags/command_line.h"
 
 #include <cmath>
 
-#include "halfstep/apps/cli/flags_as_text.h"
+#include "halfstep/apps/cli/flags/config_file.h"
+#include "halfstep/apps/cli/flags/run_flags.h"
+#include "halfstep/apps/cli/flags/words.h"
+#include "halfstep/core/check.h"
+#include "halfstep/core/io/glob.h"
 
 namespace halfstep::app {
 namespace {
@@ -32,6 +36,33 @@ CLI::Validator below_one() {
 }
 CLI::Validator count() {
   return number("from 1 to a billion", [](double x) { return x >= 1 && x <= 1e9; });
+}
+
+/// An unset variable of a shell gives an empty one, which must not pass for the default.
+CLI::Option* add_path(CLI::App& command, const std::string& flag, auto& path, const std::string& help) {
+  const auto is_given = [](const std::string& text) { return text.empty() ? "is empty. Is a variable not set?" : ""; };
+  return command.add_option(flag, path, help)->check(is_given);
+}
+
+CLI::Option* add_words(CLI::App& command, const std::string& name, std::vector<std::string>& words) {
+  return command.add_option_function<std::vector<std::string>>(name, [&words](const std::vector<std::string>& given) {
+    std::ranges::transform(given, std::back_inserter(words), unshielded);
+  });
+}
+
+void add_dialect(CLI::App& command, data::PairOptions& table) {
+  command.add_option("--encoding", table.encoding, "Of the text")->capture_default_str();
+  const auto set_delimiter = [&table](const std::string& text) {
+    refuse_if(text.size() != 1 && text != "tab" && text != "\\t",
+              "--delimiter must be one character or tab, got " + text);
+    table.delimiter = text.size() == 1 ? text[0] : '\t';
+  };
+  command.add_option_function<std::string>("--delimiter", set_delimiter, "One character, or tab [whichever fits]");
+  command
+      .add_option_function<std::string>(
+          "--quotes", [&table](const std::string& kind) { table.quoted = kind == "csv"; },
+          "They enclose cells as in CSV, or are part of the text [whichever fits]")
+      ->check(CLI::IsMember({"csv", "text"}));
 }
 
 void add_machine(CLI::App& command, Flags& flags) {
@@ -114,14 +145,18 @@ void add_optimizer(CLI::App& command, Flags& all, const DefaultsHelp& defaults) 
 void add_training(CLI::App& command, Flags& flags, const DefaultsHelp& defaults) {
   add_scaling(command, flags.precision);
   command.option_defaults()->group("Training");
-  command.add_option("--valid", flags.valid, "Validation data [the data's own split, or a tenth of it]");
-  command.add_option("--out", flags.out, "The run's folder [a new one under runs/]");
-  command.add_flag("--resume", flags.resume, "Go on from the checkpoint in --out, if there is one");
+  add_path(command, "--valid", flags.valid, "Validation data [the data's own split, or a tenth of it]");
+  add_path(command, "--out", flags.out, "The run's folder [a new one under runs/]");
+  command.add_flag("--resume", flags.resume,
+                   "Go on with the run in --out, if there is one. Flags that are not given are the run's");
   command.add_option("--accumulate", flags.accumulate, "Batches in a step")->check(count())->capture_default_str();
   command.add_option("--epochs", flags.epochs, defaults.epochs)->check(count());
   command.add_option("--steps", flags.steps, "Attempted steps; overrides --epochs")->check(count());
   command.add_option("--eval-every", flags.eval_every, "Steps between validations [an epoch]")->check(count());
   command.add_option("--save-every", flags.save_every, "Steps between saves [as --eval-every]")->check(count());
+  command.add_option("--save-minutes", flags.save_minutes, "The longest time without a save")
+      ->check(positive())
+      ->capture_default_str();
   command.add_option("--patience", flags.patience, "Stop after this many validations with no lower loss")
       ->check(count());
   command.add_option("--seed", flags.seed)->check(not_negative())->capture_default_str();
@@ -135,28 +170,36 @@ void add_training(CLI::App& command, Flags& flags, const DefaultsHelp& defaults)
 }
 
 CLI::App& add_command(CLI::App& parent, const std::string& name, const std::string& help, Command run,
-                      Command& chosen) {
-  CLI::App& command = *parent.add_subcommand(name, help)->callback([run, &chosen] { chosen = run; });
-  add_config_option(command);
+                      Invocation& chosen) {
+  CLI::App& command = *parent.add_subcommand(name, help)->callback([run, &chosen] { chosen.command = run; });
+  add_config_option(command, chosen.flags);
   return command;
 }
 
-void add_resnet18(CLI::App& app, Flags& flags, Command& chosen) {
+void add_resnet18(CLI::App& app, Flags& flags, Invocation& chosen) {
   CLI::App& resnet = *app.add_subcommand("resnet18", "Classify images")->require_subcommand(1);
   CLI::App& train =
       add_command(resnet, "train", "Train, by default on the embedded Fashion-MNIST sample", resnet18_train, chosen);
   CLI::App& eval = add_command(resnet, "eval", "Score a model on labelled images", resnet18_eval, chosen);
   CLI::App& predict =
-      add_command(resnet, "predict", "Give the likeliest classes of JPEG and PNG files", resnet18_predict, chosen);
-  predict.add_option("files", flags.files)->required();
+      add_command(resnet, "predict", "Give the likeliest classes of image files", resnet18_predict, chosen);
+  add_words(predict, "files", flags.files)->required();
   for (CLI::App* command : {&train, &eval, &predict}) {
     command->option_defaults()->group("Model and data");
     if (command != &predict) {
-      command->add_option("--data", flags.data, "A folder of class folders, or of CIFAR or IDX files [the sample]");
+      add_path(*command, "--data", flags.data,
+               std::string("Class folders, a table of images and labels, or CIFAR or IDX files ") +
+                   (command == &train ? "[the sample]" : "[the run's validation data]"));
+      command->add_flag("--class-folders", flags.images.class_folders,
+                        "Each folder in --data is a class, whatever its name");
+      add_path(*command, "--images", flags.images.images, "The folder of a table's images [the table's own]");
+      command->add_option("--image-column", flags.images.image_column,
+                          "A name, or a number from 1 [the one that names images]");
+      command->add_option("--label-column", flags.images.label_column, "Likewise [the only other one, or by its name]");
+      add_dialect(*command, flags.table);
     }
-    command
-        ->add_option("--weights", flags.weights,
-                     std::string("A folder, a safetensors file or a model id") + (command == &train ? " [none]" : ""))
+    add_path(*command, "--weights", flags.weights,
+             std::string("A folder, a safetensors file or a model id") + (command == &train ? " [none]" : ""))
         ->required(command != &train);
     command->add_option("--image-size", flags.image_size, "Side in pixels [the model's, or the data's up to 224]")
         ->check(CLI::Range(1, 16384));
@@ -170,27 +213,22 @@ void add_resnet18(CLI::App& app, Flags& flags, Command& chosen) {
                 "[0.0005, 0.01 or 0.0033 by optimizer]", "[1]"});
   train.footer(
       "Examples:\n  halfstep resnet18 train --data photos --weights timm/resnet18.a1_in1k\n  halfstep resnet18 train "
-      "--data cifar-10-batches-bin --optimizer adahessian\n  halfstep resnet18 train --config recipe.toml --out "
-      "runs/mine --resume");
+      "--data cifar-10-batches-bin --optimizer adahessian\n  halfstep resnet18 train --resume --out runs/mine");
   eval.footer("Example:\n  halfstep resnet18 eval --weights runs/mine/best --data photos/test");
   predict.footer("Example:\n  halfstep resnet18 predict --weights runs/mine a.jpg b.png");
 }
 
 void add_table(CLI::App& command, Flags& flags) {
-  command.add_option("--data", flags.data,
-                     "A TSV, CSV or JSON Lines file, or a folder with train and valid [the sample]");
+  add_path(command, "--data", flags.data,
+           std::string("A TSV, CSV or JSON file, or a folder with train and valid ") +
+               (command.get_name() == "train" ? "[the sample]" : "[a run's validation data, or else the sample]"));
   command.add_option("--source-column", flags.table.source_column, "A name, or a number from 1 [by the header]");
   command.add_option("--target-column", flags.table.target_column, "Likewise");
-  const auto set_delimiter = [&flags](const std::string& text) {
-    if (text.size() != 1 && text != "tab" && text != "\\t") {
-      throw UsageError("--delimiter must be one character or tab, got " + text);
-    }
-    flags.table.delimiter = text.size() == 1 ? text[0] : '\t';
-  };
-  command.add_option_function<std::string>("--delimiter", set_delimiter, "One character, or tab [whichever fits]");
+  command.add_option("--source", flags.table.source,
+                     "Several columns, as in 'question: {question} context: {context}'");
 }
 
-void add_t5(CLI::App& app, Flags& flags, Command& chosen) {
+void add_t5(CLI::App& app, Flags& flags, Invocation& chosen) {
   CLI::App& t5 = *app.add_subcommand("t5", "Turn texts into texts")->require_subcommand(1);
   t5.preparse_callback([&flags](std::size_t /*remaining*/) {
     flags.weights = "google-t5/t5-small";
@@ -201,12 +239,12 @@ void add_t5(CLI::App& app, Flags& flags, Command& chosen) {
       add_command(t5, "train", "Fine-tune, by default T5-small on the sample of numbers", t5_train, chosen);
   CLI::App& eval = add_command(t5, "eval", "Score a model on pairs of texts", t5_eval, chosen);
   CLI::App& generate = add_command(t5, "generate", "Answer texts, or the lines of standard input", t5_generate, chosen);
-  generate.add_option("texts", flags.texts);
+  add_words(generate, "texts", flags.texts);
   for (CLI::App* command : {&train, &eval, &generate}) {
     command->option_defaults()->group("Model and data");
     if (command != &generate) add_table(*command, flags);
-    command->add_option("--encoding", flags.table.encoding, "Of the text")->capture_default_str();
-    command->add_option("--weights", flags.weights, "A folder, a Hugging Face model id, or none [google-t5/t5-small]");
+    add_dialect(*command, flags.table);
+    add_path(*command, "--weights", flags.weights, "A folder, a Hugging Face model id, or none [google-t5/t5-small]");
     command->add_option("--prefix", flags.prefix, "Put before each source [the run's own, or none]");
     command->add_option("--max-length", flags.max_length, "Tokens of a source [512]")->check(count());
     command->add_option("--max-target-length", flags.max_target_length, "Tokens of a target or an answer [256]")
@@ -230,15 +268,15 @@ void add_t5(CLI::App& app, Flags& flags, Command& chosen) {
   train.get_option("--clip")->default_str("1");
   train.footer(
       "Examples:\n  halfstep t5 train --data pairs.tsv --prefix 'translate English to German: '\n  halfstep t5 train "
-      "--weights none --size tiny\n  halfstep t5 train --config recipe.toml --out runs/mine --resume");
+      "--weights none --size tiny\n  halfstep t5 train --resume --out runs/mine");
   eval.footer("Example:\n  halfstep t5 eval --weights runs/mine --data test.csv --beams 4");
   generate.footer("Example:\n  halfstep t5 generate 'translate English to German: Good morning.'");
 }
 
-void add_bench(CLI::App& app, Flags& flags, Command& chosen) {
+void add_bench(CLI::App& app, Flags& flags, Invocation& chosen) {
   CLI::App& command = add_command(app, "bench", "Time a training step on random data, and print JSON", bench, chosen);
   command.callback([&] {
-    chosen = bench;
+    chosen.command = bench;
     if (command.count("--precision") == 0 && !flags.precision.opt_level) flags.precision.name = "fp32";
   });
   command.add_option("workload", flags.workload)
@@ -258,30 +296,71 @@ void add_bench(CLI::App& app, Flags& flags, Command& chosen) {
   add_optimizer_name(command, flags.optimizer);
 }
 
+/// For the first word that the innermost command did not know, if any.
+void refuse_unknown(const CLI::App& app) {
+  const CLI::App* command = &app;
+  while (!command->get_subcommands().empty()) command = command->get_subcommands()[0];
+  std::vector<std::string> unknown = app.remaining(true);
+  std::erase(unknown, "--");
+  if (unknown.empty()) return;
+  const std::string word = unshielded(unknown[0].substr(0, unknown[0].find('=')));
+  std::vector<std::string> names;
+  for (const CLI::App* inner : command->get_subcommands({})) names.push_back(inner->get_name());
+  const char* kind = names.empty() ? "flag" : "command";
+  refuse_if(names.empty() && !word.starts_with('-'),
+            fmt::format("'{}' follows no flag. A value with spaces needs quotes.", word));
+  if (names.empty()) {
+    for (const std::string& name : flag_names(*command)) names.push_back("--" + name);
+  }
+  throw UsageError(fmt::format("'{}' is no {} of {}. Did you mean '{}'? --help lists them all.", word, kind,
+                               command->get_name(), detail::by_likeness(word, names)[0]));
+}
+
 }  // namespace
 
-Invocation parse_command_line(int argc, char** argv) {
+Invocation parse_command_line(const std::vector<std::string>& words) {
   Invocation result;
   Flags& flags = result.flags;
   CLI::App app("Mixed-precision training. Start with: halfstep resnet18 train", "halfstep");
   app.set_version_flag("--version", HALFSTEP_VERSION);
   app.require_subcommand(1);
-  add_resnet18(app, flags, result.command);
-  add_t5(app, flags, result.command);
-  add_bench(app, flags, result.command);
-  add_machine(
-      add_command(app, "info", "Show the devices, the libraries and the native 16-bit types", info, result.command),
-      flags);
+  add_resnet18(app, flags, result);
+  add_t5(app, flags, result);
+  add_bench(app, flags, result);
+  add_machine(add_command(app, "info", "Show the devices, the libraries and the native 16-bit types", info, result),
+              flags);
+  read_words_plainly(app);
   try {
-    app.parse(argc, argv);
+    std::vector<std::string> reversed;
+    std::transform(words.rbegin(), words.rend(), std::back_inserter(reversed), shielded);
+    app.parse(reversed);
+    CLI::App* command = &app;
+    while (!command->get_subcommands().empty()) {
+      command = command->get_subcommands()[0];
+      result.name += (result.name.empty() ? "" : " ") + command->get_name();
+    }
+    if (flags.resume && !flags.out.empty()) inherit_flags(*command, result.name, flags);
+    flags.record = record_flags(*command, result.name);
   } catch (const CLI::ParseError& error) {
+    if (error.get_exit_code() != 0) refuse_unknown(app);
     return {.status = app.exit(error) == 0 ? 0 : 2};
   }
   flags.command = command_that_repeats(app);
-  const CLI::App& outer = *app.get_subcommands()[0];
-  result.name = outer.get_name();
-  for (const CLI::App* inner : outer.get_subcommands()) result.name += ' ' + inner->get_name();
+  flags.images.table = {flags.table.encoding, flags.table.delimiter, flags.table.quoted};
   return result;
+}
+
+std::optional<Flags> flags_of_run(const std::string& model, const std::string& weights) {
+  namespace fs = std::filesystem;
+  if (!fs::exists(weights)) return std::nullopt;
+  fs::path folder = fs::is_directory(weights) ? fs::canonical(weights) : fs::absolute(weights).parent_path();
+  if (!fs::exists(folder / train::RunFolder::config_name) || !config_in(folder).contains("halfstep_format"))
+    return std::nullopt;
+  if (folder.filename() == "best") folder = folder.parent_path();
+  Flags flags = parse_command_line({model, "train", "--resume", "--out", folder.string()}).flags;
+  refuse_if(flags.saved.empty(),
+            weights + ": the run's state is not there to say which data it was validated on. Give --data.");
+  return flags;
 }
 
 }  // namespace halfstep::app

@@ -2,10 +2,12 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "halfstep/apps/data/images/image_source.h"
 #include "halfstep/apps/data/text/pairs.h"
 #include "halfstep/core/error.h"
 
@@ -39,6 +41,8 @@ struct OptimizerFlags {
   std::optional<double> weight_decay = {};
   double clip = 0;
   std::vector<std::string> no_decay = {};
+  /// Those globs are for several models, so some may match nothing in this one.
+  bool is_no_decay_shared = false;
 
   std::optional<double> momentum = {};
   std::optional<double> dampening = {};
@@ -68,6 +72,10 @@ struct PrecisionFlags {
 struct Flags {
   /// For a shell: what would repeat this run, in another folder.
   std::string command;
+  /// The text of a run's flags.json.
+  std::string record;
+  /// The settings of the run that is resumed, if it has been saved.
+  std::map<std::string, std::string> saved;
   std::string device = "auto";
   std::optional<int> threads;
   bool deterministic = false;
@@ -94,12 +102,14 @@ struct Flags {
   std::optional<std::int64_t> warmup;
   std::optional<std::int64_t> eval_every;
   std::optional<std::int64_t> save_every;
+  double save_minutes = 5;
   std::optional<std::int64_t> patience;
   bool no_shuffle = false;
   double label_smoothing = 0;
   std::vector<std::string> freeze;
   bool recompute = false;
 
+  data::ImageOptions images;
   std::optional<std::int64_t> image_size;
   bool no_augment = false;
 

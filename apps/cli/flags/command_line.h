@@ -15,6 +15,11 @@ struct Invocation {
   int status = 0;
 };
 
-Invocation parse_command_line(int argc, char** argv);
+/// `words` follow the program's name.
+Invocation parse_command_line(const std::vector<std::string>& words);
+
+/// The flags with which a run of `model` would be resumed, from its folder or its weights. It gives nothing for weights
+/// that no run wrote, and throws if the run is no longer with them.
+std::optional<Flags> flags_of_run(const std::string& model, const std::string& weights);
 
 }  // namespace halfstep::app
