@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <charconv>
+#include <cmath>
+#include <map>
 
 #include "halfstep/apps/cli/ranks.h"
 #include "halfstep/core/check.h"
@@ -24,8 +26,8 @@ void check_belonging(const OptimizerFlags& flags) {
 }
 
 template <class Options>
-Options adam_options(const OptimizerFlags& flags, double lr, double weight_decay) {
-  Options options{.lr = lr, .weight_decay = weight_decay, .max_grad_norm = flags.clip};
+Options adam_options(const OptimizerFlags& flags, double lr, double weight_decay, double clip) {
+  Options options{.lr = lr, .weight_decay = weight_decay, .max_grad_norm = clip};
   options.beta1 = flags.beta1.value_or(options.beta1);
   options.beta2 = flags.beta2.value_or(options.beta2);
   options.eps = flags.eps.value_or(options.eps);
@@ -33,23 +35,23 @@ Options adam_options(const OptimizerFlags& flags, double lr, double weight_decay
 }
 
 std::unique_ptr<optim::Optimizer> construct(const OptimizerFlags& flags, const OptimizerDefaults& defaults,
-                                            const std::vector<Tensor>& parameters, double weight_decay,
+                                            const std::vector<Tensor>& parameters, double lr, double weight_decay,
                                             const amp::GradScaler& scaler) {
-  const double lr = flags.lr.value_or(defaults.lr);
+  const double clip = flags.clip.value_or(defaults.clip);
   if (flags.name == "sgd") {
     const optim::SGDOptions options{
-        lr, flags.momentum.value_or(0.9), flags.dampening.value_or(0), weight_decay, flags.nesterov, flags.clip};
+        lr, flags.momentum.value_or(0.9), flags.dampening.value_or(0), weight_decay, flags.nesterov, clip};
     return std::make_unique<optim::SGD>(parameters, options, scaler);
   }
   if (flags.name == "adamw") {
-    return std::make_unique<optim::AdamW>(parameters, adam_options<optim::AdamWOptions>(flags, lr, weight_decay),
+    return std::make_unique<optim::AdamW>(parameters, adam_options<optim::AdamWOptions>(flags, lr, weight_decay, clip),
                                           scaler);
   }
-  auto options = adam_options<optim::AdaHessianOptions>(flags, lr, weight_decay);
+  auto options = adam_options<optim::AdaHessianOptions>(flags, lr, weight_decay, clip);
   options.hessian_power = flags.hessian_power.value_or(options.hessian_power);
   options.block_size = flags.block_size.value_or(defaults.block_size);
   options.probes = flags.probes.value_or(options.probes);
-  options.update_every = flags.update_every.value_or(options.update_every);
+  options.update_every = flags.update_every.value_or(defaults.update_every);
   return std::make_unique<optim::AdaHessian>(parameters, options, scaler);
 }
 
@@ -71,6 +73,10 @@ Device choose_device(const std::string& name) {
   return Device::cuda(index);
 }
 
+std::int64_t epochs_for(std::int64_t examples, double for_one, std::int64_t least, std::int64_t most) {
+  return std::clamp<std::int64_t>(std::llround(for_one / std::sqrt(examples)), least, most);
+}
+
 std::unique_ptr<optim::Optimizer> make_optimizer(const OptimizerFlags& flags, const OptimizerDefaults& defaults,
                                                  const nn::Module& model, const amp::GradScaler& scaler) {
   check_belonging(flags);
@@ -83,17 +89,29 @@ std::unique_ptr<optim::Optimizer> make_optimizer(const OptimizerFlags& flags, co
       say(fmt::format("--no-decay '{}' matches nothing in this model.", glob));
     }
   }
-  std::vector<Tensor> decayed;
-  std::vector<Tensor> spared;
-  for (const Tensor& parameter : model.parameters()) {
-    const bool is_named = std::ranges::any_of(named, [&](const Tensor& other) { return other.is(parameter); });
-    if (parameter.requires_grad()) (is_named ? spared : decayed).push_back(parameter);
+  const double layer_decay = flags.layer_decay.value_or(defaults.layer_decay);
+  // By their depth, and whether they are spared the decay.
+  std::map<std::pair<int, bool>, std::vector<Tensor>> groups;
+  for (const auto& [name, parameter] : model.named_parameters()) {
+    const bool is_named =
+        std::ranges::any_of(named, [&, &own = parameter](const Tensor& other) { return other.is(own); });
+    if (parameter.requires_grad())
+      groups[{layer_decay == 1 ? 0 : defaults.depth_of(name), is_named}].push_back(parameter);
   }
-  refuse_if(decayed.empty() && spared.empty(), "--freeze leaves nothing to train");
+  refuse_if(groups.empty(), "--freeze leaves nothing to train");
 
-  if (decayed.empty()) return construct(flags, defaults, spared, 0, scaler);
-  auto optimizer = construct(flags, defaults, decayed, flags.weight_decay.value_or(defaults.weight_decay), scaler);
-  optimizer->add_group(spared, {.weight_decay = 0});
+  std::unique_ptr<optim::Optimizer> optimizer;
+  double first_factor = 1;
+  for (const auto& [kind, parameters] : groups) {
+    const double factor = std::pow(layer_decay, kind.first);
+    const double decay = kind.second ? 0 : flags.weight_decay.value_or(defaults.weight_decay);
+    if (optimizer) {
+      optimizer->add_group(parameters, {factor / first_factor, decay});
+    } else {
+      first_factor = factor;
+      optimizer = construct(flags, defaults, parameters, factor * flags.lr.value_or(defaults.lr), decay, scaler);
+    }
+  }
   return optimizer;
 }
 

@@ -27,6 +27,7 @@ train::Settings training_settings(const Flags& flags, const OptimizerDefaults& d
                                   std::int64_t steps) {
   const OptimizerFlags& o = flags.optimizer;
   const PrecisionFlags& p = flags.precision;
+  const double layer_decay = o.layer_decay.value_or(defaults.layer_decay);
   // A run may be lengthened, and goes on along the longer schedule. Only a constant rate lets it be shortened.
   train::Setting length = setting("the number of steps (--steps, --epochs)", steps);
   length.may_change =
@@ -40,13 +41,14 @@ train::Settings training_settings(const Flags& flags, const OptimizerDefaults& d
           {"warmup", setting("--warmup", warmup_of(flags, steps))},
           {"seed", setting("--seed", flags.seed)},
           {"no_shuffle", setting("--no-shuffle", flags.no_shuffle)},
-          {"label_smoothing", setting("--label-smoothing", flags.label_smoothing)},
+          {"best", setting("--best", flags.best == "loss" ? Json() : Json(flags.best))},
+          {"layer_decay", setting("--layer-decay", layer_decay == 1 ? Json() : Json(layer_decay))},
           {"freeze", setting("--freeze", flags.freeze)},
           {"optimizer", setting("--optimizer", o.name)},
           {"lr", setting("--lr", o.lr.value_or(defaults.lr))},
           {"weight_decay", setting("--weight-decay", o.weight_decay.value_or(defaults.weight_decay))},
           {"no_decay", setting("--no-decay", o.no_decay)},
-          {"clip", setting("--clip", o.clip)},
+          {"clip", setting("--clip", o.clip.value_or(defaults.clip))},
           {"momentum", setting("--momentum", if_given(o.momentum))},
           {"dampening", setting("--dampening", if_given(o.dampening))},
           {"nesterov", setting("--nesterov", o.nesterov)},
@@ -56,7 +58,9 @@ train::Settings training_settings(const Flags& flags, const OptimizerDefaults& d
           {"hessian_power", setting("--hessian-power", if_given(o.hessian_power))},
           {"block_size", setting("--block-size", if_given(o.block_size))},
           {"probes", setting("--probes", if_given(o.probes))},
-          {"update_every", setting("--update-every", if_given(o.update_every))},
+          {"update_every", setting("--update-every", defaults.update_every == 1
+                                                         ? if_given(o.update_every)
+                                                         : Json(o.update_every.value_or(defaults.update_every)))},
           {"opt_level", setting("--opt-level", if_given(p.opt_level))},
           {"keep_fp32", setting("--keep-fp32", p.keep_fp32)},
           {"loss_scale", setting("--loss-scale", if_given(p.loss_scale))},
@@ -83,14 +87,57 @@ void apply_flags(const Flags& flags, train::FitOptions& options) {
   options.save_every = flags.save_every;
   options.save_minutes = flags.save_minutes;
   options.patience = flags.patience;
+  options.best_by = flags.best;
   options.verbose = options.handle_signals = true;
   options.capture = !flags.no_graph;
   options.command = flags.command;
 }
 
+Json score_json(const train::Validation& validation) {
+  Json json = {{"loss", validation.loss}};
+  json.update(Json(validation.measures));
+  json["examples"] = validation.examples;
+  return json;
+}
+
+/// To the JSON, and for people to standard error, where many classes are cut to the worst.
+void add_classes(const train::Validation& validation, Output& output) {
+  constexpr std::size_t most_shown = 20;
+  const std::vector<train::ClassScore> scores = class_scores(validation);
+  std::map<std::int64_t, std::size_t> places;
+  for (const train::ClassScore& score : scores) places.emplace(score.index, places.size());
+  std::vector<std::vector<std::int64_t>> matrix(scores.size(), std::vector<std::int64_t>(scores.size()));
+  for (const auto& [truth, predicted, count] : validation.confusion) matrix[places[truth]][places[predicted]] = count;
+  output.json["confusion"] = matrix;
+
+  const bool has_matrix = scores.size() <= most_shown;
+  std::vector<std::vector<std::string>> rows = {
+      {has_matrix ? "class" : "worst classes", "examples", "precision", "recall", "F1"}};
+  for (std::size_t i = 0; i < scores.size(); ++i) {
+    const auto& [index, examples, precision, recall, f1] = scores[i];
+    const std::string& name = validation.classes[index];
+    output.json["classes"].push_back(
+        {{"label", name}, {"examples", examples}, {"precision", precision}, {"recall", recall}, {"f1", f1}});
+    rows.push_back({name, std::to_string(examples), fmt::format("{:.3f}", precision), fmt::format("{:.3f}", recall),
+                    fmt::format("{:.3f}", f1)});
+    if (!has_matrix) continue;
+    rows[0].push_back(fmt::format("{}{:.5}", i == 0 ? "taken for " : "", name));
+    for (const std::int64_t count : matrix[i]) rows.back().push_back(std::to_string(count));
+  }
+  if (!has_matrix) {
+    std::stable_sort(rows.begin() + 1, rows.end(), [](const auto& a, const auto& b) { return a[4] < b[4]; });
+    rows.resize(most_shown + 1);
+  }
+  say(train::aligned(rows));
+}
+
 Output describe_run(const train::FitResult& result, const Precision& precision, const DataSummary& data,
                     std::int64_t planned, double seconds) {
   Output output = output_of(*result.validation, data);
+  if (result.before) {
+    output.text = fmt::format("Before training: {}\nAfter training:  {}", to_string(*result.before), output.text);
+    output.json["before"] = score_json(*result.before);
+  }
   if (result.steps < planned) output.text += "\nStopped early: no better in as many validations as --patience allows.";
   output.text += fmt::format("\n{} steps ({} skipped) in {}. The model is in {}, with report.html", result.steps,
                              result.skipped_steps, train::clock_time(seconds), printable(result.out.string()));
@@ -176,7 +223,7 @@ Output run_training(Training training, const train::RunFolder& folder, const Fla
 
   train::Settings shared = options.settings;  // These may change on a resume, but not from rank to rank.
   shared.insert({{"on_overflow", setting("--on-overflow", flags.precision.on_overflow)},
-                 {"beams", setting("--beams", flags.beams)}});
+                 {"beams", setting("--beams", if_given(flags.generation.beams))}});
   require_same_work(model, shared);
   say(options.about_data);
   say("The precision is " + precision.description() + ".");
@@ -196,9 +243,8 @@ Output run_training(Training training, const train::RunFolder& folder, const Fla
 }
 
 Output output_of(const train::Validation& validation, const DataSummary& data) {
-  Output output{{{"loss", validation.loss}}, to_string(validation)};
-  output.json.update(Json(validation.measures));
-  output.json["examples"] = validation.examples;
+  Output output{score_json(validation), to_string(validation)};
+  if (!validation.confusion.empty()) add_classes(validation, output);
   output.json["data"] = data.json();
   if (!validation.warning.empty()) {
     say(validation.warning);

@@ -9,10 +9,10 @@ target_link_libraries(halfstep_data PUBLIC halfstep PRIVATE
   fmt::fmt nlohmann_json::nlohmann_json ZLIB::ZLIB PNG::PNG JPEG::JPEG CURL::libcurl OpenSSL::Crypto
   ${halfstep_data_libraries})
 
-set(sample ${PROJECT_SOURCE_DIR}/third_party/fashion-mnist)
-file(GLOB sample_files ${sample}/*.gz)
-set_source_files_properties(images/sample.cpp PROPERTIES
-  COMPILE_DEFINITIONS HALFSTEP_SAMPLE_FOLDER="${sample}" OBJECT_DEPENDS "${sample_files}")
+set(third_party ${PROJECT_SOURCE_DIR}/third_party)
+file(GLOB embedded_files ${third_party}/fashion-mnist/*.gz ${third_party}/imagenet/*.txt)
+set_source_files_properties(images/embedded.cpp PROPERTIES
+  COMPILE_DEFINITIONS HALFSTEP_THIRD_PARTY="${third_party}" OBJECT_DEPENDS "${embedded_files}")
 
 if(HALFSTEP_ICONV_LIBRARY)
   target_link_libraries(halfstep_data PRIVATE ${HALFSTEP_ICONV_LIBRARY})

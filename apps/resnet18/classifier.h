@@ -13,14 +13,17 @@ namespace halfstep::app {
 
 /// A ResNet18 with what it takes to use it: its classes, and how its images are prepared.
 struct Classifier {
-  /// From a folder, a safetensors file or a Hugging Face model id. The tensors have torchvision's names.
+  /// From a folder, a file of weights or a Hugging Face model id. The tensors have torchvision's names.
   static Classifier load(const std::string& weights, bool recompute);
 
   /// From random weights.
   static Classifier create(std::vector<std::string> classes, std::int64_t image_size, bool recompute);
 
-  /// Keeps the other weights, and makes a fresh last layer.
-  void replace_head(std::vector<std::string> new_classes);
+  /// A new model, with this last layer and the other weights as they were.
+  void set_head(const Tensor& weight, const Tensor& bias);
+
+  /// As timm does, it takes 1,000 classes with no names for ImageNet's.
+  bool is_imagenet() const { return !has_names && options.classes == 1000 && !options.small_stem; }
 
   /// Each one's number in this model, or -1.
   std::vector<std::int64_t> find_classes(const std::vector<std::string>& names) const;

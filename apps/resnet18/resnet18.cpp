@@ -4,10 +4,11 @@
 #include "halfstep/apps/cli/flags/command_line.h"
 #include "halfstep/apps/cli/precision.h"
 #include "halfstep/apps/cli/ranks.h"
+#include "halfstep/apps/cli/results.h"
 #include "halfstep/apps/cli/training.h"
 #include "halfstep/apps/data/images/device_images.h"
 #include "halfstep/apps/data/text/text_file.h"
-#include "halfstep/apps/resnet18/subset.h"
+#include "halfstep/apps/resnet18/recipe.h"
 #include "halfstep/core/check.h"
 
 namespace halfstep::app {
@@ -20,18 +21,46 @@ Tensor logits_of(const Classifier& classifier, const Tensor& images, const amp::
   return cast(amp.run([&] { return (*classifier.model)(images); }), float32);
 }
 
+/// In the order of the data, with a row for each image that could not be read.
+void add_rows(const Classifier& classifier, const Subset& subset, const Examples& predicted,
+              const std::vector<double>& probabilities, ResultTable& results) {
+  std::map<std::int64_t, std::size_t> places;
+  for (const std::int64_t index : subset.members) places.emplace(index, places.size());
+  for (std::int64_t index = 0; index < std::ssize(subset.labels); ++index) {
+    Json row = subset.table ? Json::object() : Json{{"index", index}};
+    row.update({{"truth", classifier.classes[subset.labels[index]]},
+                {"prediction", nullptr},
+                {"probability", nullptr},
+                {"correct", nullptr},
+                {"error", subset.images->problem(index)}});
+    if (const auto place = places.find(index); place != places.end()) {
+      const std::size_t i = place->second;
+      row.update({{"prediction", classifier.classes[predicted[i]]},
+                  {"probability", probabilities[i]},
+                  {"correct", predicted[i] == subset.labels[index]},
+                  {"error", nullptr}});
+    }
+    if (row["error"] != "") results.add(index, std::move(row));
+  }
+}
+
+/// With `results`, each image also gets a row there.
 train::Validation score(const Classifier& classifier, const Subset& subset, const amp::MixedPrecision& amp,
-                        Device device, std::int64_t batch_size) {
+                        Device device, std::int64_t batch_size, ResultTable* results = nullptr) {
   double loss = 0;
   std::vector<std::int64_t> predicted;
+  std::vector<double> probabilities;
   for_each_batch(own_part(subset.members), per_rank(batch_size), [&](const Examples& indices) {
     const train::Batch batch = subset.batch(indices, classifier, device);
     const Tensor logits = logits_of(classifier, batch[0], amp);
     loss += cross_entropy(logits, batch[1], {.reduction = Reduction::sum}).item();
     std::ranges::copy(argmax(logits, 1).to_vector<std::int64_t>(), std::back_inserter(predicted));
+    std::ranges::copy(amax(softmax(logits, 1), {1}).to_vector<double>(), std::back_inserter(probabilities));
   });
   loss = world().sum(loss);
   predicted = join_parts(predicted);
+  probabilities = join_parts(probabilities);
+  if (results != nullptr) add_rows(classifier, subset, predicted, probabilities, *results);
 
   double correct = 0;
   std::map<std::pair<std::int64_t, std::int64_t>, std::int64_t> counts;
@@ -44,6 +73,9 @@ train::Validation score(const Classifier& classifier, const Subset& subset, cons
   train::Validation result{
       loss / count, std::ssize(subset.members), {{"accuracy", correct / count}}, classifier.classes};
   for (const auto& [cell, times] : counts) result.confusion.push_back({cell.first, cell.second, times});
+  const std::vector<train::ClassScore> scores = class_scores(result);
+  for (const train::ClassScore& one : scores)
+    result.measures["macro_f1"] += one.f1 / static_cast<double>(scores.size());
   const std::vector<std::int64_t> sizes = subset.counts(classifier);
   const auto commonest = std::ranges::max_element(sizes);
   const double chance = static_cast<double>(*commonest) / count;
@@ -74,21 +106,22 @@ std::int64_t side_for(const Flags& flags, const Classifier& classifier, const da
   return classifier.options.small_stem ? data::natural_side(source) : 224;
 }
 
-Classifier classifier_to_train(const Flags& flags, const std::string& weights, const data::ImageSource& source) {
+/// `new_classes` gets those that the weights have no row for.
+Classifier classifier_to_train(const Flags& flags, const std::string& weights, const data::ImageSource& source,
+                               Examples& new_classes) {
   std::vector<std::string> classes = classes_of(source);
   require(classes.size() >= 2,
           "{}: it has one class, '{}', and training needs two or more. Give the folder that holds the class folders.",
           source.name, classes[0]);
   if (weights == "none") {
-    return Classifier::create(std::move(classes), flags.image_size ? *flags.image_size : data::natural_side(source),
-                              flags.recompute);
+    return Classifier::create(std::move(classes), side_from_nothing(flags, source), flags.recompute);
   }
   Classifier classifier = Classifier::load(weights, flags.recompute);
   const Examples found = source.numbered ? first_examples(std::ssize(classes)) : classifier.find_classes(classes);
   if (classes.size() != classifier.classes.size() || std::ranges::count(found, -1) > 0) {
-    say(fmt::format("The data's {} classes are not those of the weights, so the last layer starts afresh.",
-                    classes.size()));
-    classifier.replace_head(std::move(classes));
+    new_classes = change_classes(classifier, classes);
+    say(fmt::format("The data's {} classes are not those of the weights. In the last layer, {} start afresh.",
+                    classes.size(), new_classes.size()));
   } else if (!source.classes.empty() && flags.saved.empty()) {
     for (std::size_t i = 0; i < classes.size(); ++i) classifier.classes[found[i]] = classes[i];
   }
@@ -116,11 +149,10 @@ Subset images_to_score(const Flags& flags, const Classifier& classifier, DataSum
   return held_out;
 }
 
-OptimizerDefaults optimizer_defaults(const Flags& flags) {
-  const double gentler = flags.weights == "none" ? 1 : 0.1;
-  if (flags.optimizer.name == "sgd") return {0.02 * gentler, 5e-4};
-  if (flags.optimizer.name == "adamw") return {1e-3 * gentler, 1e-2};
-  return {0.15 * gentler, 5e-4 / 0.15};
+/// Their mean over the images is 1, so that micro-batches and ranks need not know of them.
+Tensor balancing_weights(const std::vector<std::int64_t>& counts) {
+  const Tensor images = cast(tensor(counts, {std::ssize(counts)}), float32);
+  return sum(images) / sum(cast(images > 0, float32)) / clamp(images, 1, INFINITY);
 }
 
 Classifier trained_classifier(const Flags& flags, Device device) {
@@ -150,7 +182,8 @@ Output resnet18_train(const Flags& flags) {
   const data::ImageSplits splits = open_data(flags);
   manual_seed(flags.seed);
   const std::string weights = weights_to_load(flags, folder);
-  Classifier classifier = classifier_to_train(flags, weights, splits.train);
+  Examples new_classes;
+  Classifier classifier = classifier_to_train(flags, weights, splits.train, new_classes);
   const std::int64_t side = side_for(flags, classifier, splits.train);
   DataSummary summary(data_name(flags));
   const std::pair<Subset, Subset> subsets = subsets_of(splits, classifier, side, flags, summary);
@@ -161,6 +194,11 @@ Output resnet18_train(const Flags& flags) {
   note_missing_classes(training, held_out, classifier, summary);
   classifier.image_size = side;
   if (weights == "none") classifier.normalisation = training.images->measure(training.members);
+  const Recipe recipe = choose_recipe(flags, classifier, std::ssize(training.members));
+  if (!new_classes.empty() && recipe.keeps_statistics && !folder.has_state())
+    start_head(classifier, new_classes, training, device);
+  const Tensor class_weights =
+      flags.class_weights ? to(balancing_weights(training.counts(classifier)), device) : Tensor();
   nn::ResNet18& model = *classifier.model;
   model.to(device);
   std::optional<data::DeviceImages> on_device;
@@ -181,18 +219,20 @@ Output resnet18_train(const Flags& flags) {
   const auto loss = [&](const train::Batch& batch) {
     const Tensor images = on_device ? on_device->batch(batch[0]) : batch[0];
     // One small image ends as one value to a channel, which has no variance, so the running statistics must serve.
-    model.train(images.size(0) > 1 || side > (classifier.options.small_stem ? 8 : 32));
+    model.train(!recipe.keeps_statistics && (images.size(0) > 1 || side > (classifier.options.small_stem ? 8 : 32)));
     const Tensor logits = model(images);
     model.train();
-    return cross_entropy(logits, batch[1], {.label_smoothing = flags.label_smoothing});
+    if (!flags.class_weights) return cross_entropy(logits, batch[1], {.label_smoothing = recipe.label_smoothing});
+    return mean(
+        index_select(class_weights, 0, batch[1]) *
+        cross_entropy(logits, batch[1], {.label_smoothing = recipe.label_smoothing, .reduction = Reduction::none}));
   };
   const auto validate = [&](const amp::MixedPrecision& amp) {
     return score(classifier, held_out, amp, device, flags.batch.value_or(default_batch));
   };
-  const bool is_sample = data_name(flags) == data::sample_name;
   const train::FitOptions options{
-      .batch = default_batch,
-      .epochs = is_sample ? 2 : 10,
+      .batch = recipe.batch,
+      .epochs = recipe.epochs,
       .name = "resnet18",
       .unit = "images",
       .settings = {
@@ -201,13 +241,16 @@ Output resnet18_train(const Flags& flags) {
           {"classes", setting("the classes", classifier.classes)},
           {"hold_out", setting("the way to hold images out", holds_out_by_class(flags) ? Json("by class") : Json())},
           {"image_size", setting("--image-size", side)},
+          {"label_smoothing", setting("--label-smoothing", recipe.label_smoothing)},
+          {"keep_statistics", setting("--keep-statistics", recipe.keeps_statistics ? Json(true) : Json())},
+          {"class_weights", setting("--class-weights", flags.class_weights ? Json(true) : Json())},
           {"no_augment", setting("--no-augment", flags.no_augment)}}};
   return run_training({model,
                        loss,
                        {std::ssize(training.members), load},
                        summary,
                        validate,
-                       optimizer_defaults(flags),
+                       recipe.optimizer,
                        options,
                        classifier.config(),
                        classifier.promoted},
@@ -215,6 +258,7 @@ Output resnet18_train(const Flags& flags) {
 }
 
 Output resnet18_eval(const Flags& flags) {
+  ResultTable results(flags);
   const Device device = choose_device(flags.device);
   const Classifier classifier = trained_classifier(flags, device);
   const Precision precision(flags.precision, device, *classifier.model, classifier.promoted);
@@ -226,7 +270,9 @@ Output resnet18_eval(const Flags& flags) {
   require_same_work(*classifier.model, {{"data", setting("the data (--data)", all.fingerprint())},
                                         {"precision", setting("--precision", precision.name())}});
   const NoGrad no_grad;
-  Output output = output_of(score(classifier, all, precision.amp(), device, batch_size), summary);
+  Output output = output_of(
+      score(classifier, all, precision.amp(), device, batch_size, results.is_wanted() ? &results : nullptr), summary);
+  if (results.is_wanted()) say(results.write(all.table.get()));
   if (flags.precision.trace) {
     const train::Batch first =
         all.batch(all.indices_of(first_examples(std::min(std::ssize(all.members), batch_size))), classifier, device);
@@ -237,33 +283,44 @@ Output resnet18_eval(const Flags& flags) {
 }
 
 Output resnet18_predict(const Flags& flags) {
+  refuse_if(flags.files.empty() == flags.data.empty(), "Give the images as files and folders, or else with --data.");
+  ResultTable results(flags);
   const Device device = choose_device(flags.device);
   const Classifier classifier = trained_classifier(flags, device);
   const Precision precision(flags.precision, device, *classifier.model, classifier.promoted);
-  const data::ImageSource source{
-      .name = "the files",
-      .labels = first_examples(std::ssize(flags.files)),
-      .read = [&](std::int64_t i, std::int64_t least_side) { return data::read_image(flags.files[i], least_side); }};
-  const auto images = read_images(source, classifier.framing(side_for(flags, classifier, source)));
+  const data::ImageSplits splits =
+      data::open_unlabelled(flags.data.empty() ? flags.files : std::vector{flags.data}, flags.images);
+  const data::ImageSource& source = splits.train;
+  for (const std::string& note : splits.notes) say(note);
+  const auto images = read_images(source, classifier.framing(side_for(flags, classifier, source)), /*skip_any=*/true);
   for (const std::string& problem : images->problems()) say("Skipped " + problem);
 
   const NoGrad no_grad;
-  Output output{Json::array(), ""};
+  std::vector<Json> tops(source.labels.size());
   for_each_batch(images->readable(), flags.batch.value_or(default_batch), [&](const Examples& indices) {
     const Tensor logits =
         logits_of(classifier, to(images->batch(indices, classifier.normalisation), device), precision.amp());
     const Tensor probabilities = to(softmax(logits, 1), Device::cpu());
-    for (std::int64_t row = 0; row < std::ssize(indices); ++row) {
-      const std::string& file = flags.files[indices[row]];
-      const Json top = likeliest(classifier, select(probabilities, 0, row));
-      output.json.push_back({{"file", file}, {"top", top}});
-      output.text += (output.text.empty() ? "" : "\n") + printable(file);
-      for (const Json& entry : top) {
-        output.text +=
-            fmt::format("\n  {:5.1f}%  {}", 100 * entry["probability"].get<double>(), printable(entry["label"]));
-      }
-    }
+    for (std::int64_t row = 0; row < std::ssize(indices); ++row)
+      tops[indices[row]] = likeliest(classifier, select(probabilities, 0, row));
   });
+
+  Output output{Json::array(), ""};
+  for (std::int64_t i = 0; i < std::ssize(tops); ++i) {
+    if (tops[i].is_null()) {
+      results.add(i, {{"prediction", nullptr}, {"probability", nullptr}, {"error", images->problem(i)}});
+      continue;
+    }
+    results.add(i,
+                {{"prediction", tops[i][0]["label"]}, {"probability", tops[i][0]["probability"]}, {"error", nullptr}});
+    output.json.push_back({{"file", source.files[i].string()}, {"top", tops[i]}});
+    output.text += (output.text.empty() ? "" : "\n") + printable(source.files[i].string());
+    for (const Json& entry : tops[i]) {
+      output.text +=
+          fmt::format("\n  {:5.1f}%  {}", 100 * entry["probability"].get<double>(), printable(entry["label"]));
+    }
+  }
+  if (results.is_wanted()) output.text = results.write(source.table.get());
   return output;
 }
 

@@ -6,16 +6,19 @@
 
 namespace halfstep::app {
 
-std::shared_ptr<const data::ImageSet> read_images(const data::ImageSource& source, const data::Framing& framing) {
+std::shared_ptr<const data::ImageSet> read_images(const data::ImageSource& source, const data::Framing& framing,
+                                                  bool skip_any) {
   const train::Stopwatch watch;
   const auto progress = [&](std::int64_t done) {
     if (watch.seconds() > 1) show_progress(fmt::format("read {} of {} images", done, source.labels.size()));
   };
-  return std::make_shared<const data::ImageSet>(source, framing, data::ImageSetOptions{.progress = progress});
+  return std::make_shared<const data::ImageSet>(source, framing,
+                                                data::ImageSetOptions{.progress = progress, .skip_any = skip_any});
 }
 
 Subset::Subset(const data::ImageSource& source, const Classifier& classifier, std::int64_t side, DataSummary& summary)
     : origin(source.name),
+      table(source.table),
       labels(classifier.labels_of(source)),
       images(read_images(source, classifier.framing(side))),
       members(images->readable()) {

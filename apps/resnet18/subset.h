@@ -10,7 +10,8 @@
 namespace halfstep::app {
 
 /// With the progress shown.
-std::shared_ptr<const data::ImageSet> read_images(const data::ImageSource& source, const data::Framing& framing);
+std::shared_ptr<const data::ImageSet> read_images(const data::ImageSource& source, const data::Framing& framing,
+                                                  bool skip_any = false);
 
 /// Some of the images in a set, with their labels as a model numbers them.
 struct Subset {
@@ -30,6 +31,8 @@ struct Subset {
   std::string fingerprint() const;
 
   std::string origin;
+  /// Null if the images are not files.
+  std::shared_ptr<const data::Table> table;
   std::vector<std::int64_t> labels;
   std::shared_ptr<const data::ImageSet> images;
   Examples members;

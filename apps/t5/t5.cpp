@@ -6,9 +6,12 @@
 
 #include "halfstep/apps/cli/precision.h"
 #include "halfstep/apps/cli/ranks.h"
+#include "halfstep/apps/cli/results.h"
 #include "halfstep/apps/cli/training.h"
 #include "halfstep/apps/data/text/bleu.h"
+#include "halfstep/apps/data/text/rouge.h"
 #include "halfstep/apps/data/text/text_file.h"
+#include "halfstep/apps/t5/new_characters.h"
 #include "halfstep/apps/t5/text_data.h"
 #include "halfstep/core/check.h"
 
@@ -20,12 +23,12 @@ constexpr std::int64_t pairs_shown = 5;
 
 /// An answer for each of `chosen`. The batch counts sentences, whatever the beams.
 std::vector<std::string> translate_all(const Translator& translator, const data::TokenRows& sources,
-                                       const Examples& chosen, std::int64_t batch_size, std::int64_t beams,
+                                       const Examples& chosen, std::int64_t batch_size,
                                        const amp::MixedPrecision& amp) {
   std::map<std::int64_t, std::string> answers;
   const Examples order = by_length(chosen, [&](std::int64_t i) { return sources.length(i); });
   for_each_batch(order, batch_size, [&](const Examples& batch) {
-    std::vector<std::string> texts = translator.translate(sources, batch, beams, amp);
+    std::vector<std::string> texts = translator.translate(sources, batch, amp);
     for (std::size_t i = 0; i < batch.size(); ++i) answers[batch[i]] = std::move(texts[i]);
     if (answers.size() < order.size()) show_progress(fmt::format("generated {} of {}", answers.size(), order.size()));
   });
@@ -65,7 +68,9 @@ struct ScoredPairs {
                                   {.reduction = reduction});
   }
 
-  train::Validation score(const Translator& translator, const Flags& flags, const amp::MixedPrecision& amp) const {
+  /// With `answers`, it also gives those.
+  train::Validation score(const Translator& translator, const Flags& flags, const amp::MixedPrecision& amp,
+                          std::vector<std::string>* answers = nullptr) const {
     const Examples all = first_examples(std::ssize(texts));
     const Examples own = own_part(all);
     const std::int64_t batch_size = per_rank(flags.batch.value_or(inference_batch));
@@ -77,7 +82,7 @@ struct ScoredPairs {
                      loss += sum(cast(losses, float64)).item();
                    });
     const std::vector<std::string> outputs =
-        join_parts(translate_all(translator, tokens.sources, own, batch_size, flags.beams, amp));
+        join_parts(translate_all(translator, tokens.sources, own, batch_size, amp));
     loss = world().sum(loss);
     std::vector<std::string> references;
     double exact = 0;
@@ -85,10 +90,16 @@ struct ScoredPairs {
       terms += static_cast<double>(tokens.targets.length(i));
       exact += data::trimmed(outputs[i]) == references.emplace_back(texts[i].target) ? 1 : 0;
     }
+    if (answers != nullptr) *answers = outputs;
     const double bleu = data::bleu(outputs, references);
+    const data::Rouge rouge = data::rouge(outputs, references);
     return {.loss = loss / terms,
             .examples = std::ssize(all),
-            .measures = {{"bleu", bleu}, {"exact_match", exact / static_cast<double>(all.size())}},
+            .measures = {{"bleu", bleu},
+                         {"exact_match", exact / static_cast<double>(all.size())},
+                         {"rouge1", rouge.one},
+                         {"rouge2", rouge.two},
+                         {"rougeL", rouge.longest}},
             .samples = samples(outputs),
             .warning = bleu < 1 ? warn_of_chance(exact, references) : ""};
   }
@@ -101,16 +112,20 @@ std::string prefix_for_data(const Flags& flags) { return uses_sample(flags) ? "t
 
 OptimizerDefaults t5_optimizer(const Flags& flags) {
   const bool from_nothing = flags.weights == "none";
-  if (flags.optimizer.name == "sgd") return {from_nothing ? 0.1 : 0.01, 0};
-  if (flags.optimizer.name == "adamw") return {flags.size == "tiny" ? 1e-3 : 5e-4, 0.01};
-  return {from_nothing ? 0.047 : 0.005, 0, 32};
+  if (flags.optimizer.name == "sgd") return {from_nothing ? 0.1 : 0.03, 0, 1, 1};
+  if (flags.optimizer.name == "adamw") return {flags.size == "tiny" ? 1e-3 : 5e-4, 0.01, 1, 1};
+  return {from_nothing ? 0.047 : 0.01, 0, 32, 1};
 }
 
 train::FitOptions t5_options(const Flags& flags, const Translator& translator, const TextData& texts) {
   const bool from_nothing = flags.weights == "none";
-  return {.batch = from_nothing ? 32 : 16,
-          .epochs = from_nothing ? 10 : 3,
+  std::map<std::string, std::string> files = translator.tokenizer.files();
+  files["generation_config.json"] = translator.model->generation_config(translator.generation);
+  const std::int64_t pairs = std::ssize(texts.train);
+  return {.batch = (pairs < 1000 ? 8 : 16) * std::int64_t{from_nothing || pairs >= 20'000 ? 2 : 1},
+          .epochs = from_nothing ? epochs_for(pairs, 1000, 10, 50) : epochs_for(pairs, 200, 3, 10),
           .steps = uses_sample(flags) ? std::optional(flags.size == "tiny" ? 1500 : 150) : std::nullopt,
+          .validate_first = !from_nothing,
           .name = "t5",
           .unit = "pairs",
           .settings = {{"data", setting("the training data (--data)", fingerprint_of(texts.train))},
@@ -118,9 +133,10 @@ train::FitOptions t5_options(const Flags& flags, const Translator& translator, c
                        {"prefix", setting("--prefix", translator.prefix)},
                        {"max_length", setting("--max-length", translator.max_length)},
                        {"max_target_length", setting("--max-target-length", translator.max_target_length)},
+                       {"label_smoothing", setting("--label-smoothing", flags.label_smoothing.value_or(0))},
                        {"size", setting("--size", if_given(flags.size))},
                        {"dropout", setting("--dropout", if_given(flags.dropout))}},
-          .files = translator.tokenizer.files()};
+          .files = files};
 }
 
 Translator trained_translator(const Flags& flags, Device device, const std::string& prefix) {
@@ -128,6 +144,7 @@ Translator trained_translator(const Flags& flags, Device device, const std::stri
   Translator translator = Translator::load(flags, flags.weights, prefix);
   translator.model->to(device);
   translator.model->eval();
+  manual_seed(flags.seed);
   return translator;
 }
 
@@ -156,7 +173,10 @@ Output t5_train(const Flags& flags) {
   const std::string weights = weights_to_load(flags, folder);
   Translator translator = weights == "none" ? Translator::create(flags, texts.train)
                                             : Translator::load(flags, weights, prefix_for_data(flags));
+  if (flags.weights != "none" && !flags.keep_vocabulary && !folder.has_state())
+    add_missing_characters(translator, texts.train);
   translator.columns = texts.columns;
+  translator.generation.max_length = translator.max_target_length;
   const train::FitOptions options = t5_options(flags, translator, texts);
   const TokenPairs pairs = translator.encode(std::exchange(texts.train, {}));
   const ScoredPairs held_out(std::move(texts.validation), translator);
@@ -173,12 +193,12 @@ Output t5_train(const Flags& flags) {
       .length = [&](std::int64_t example) { return pairs.length(example); },
       .terms = [&](std::int64_t example) { return pairs.targets.length(example); }};
   const auto loss = [&](const train::Batch& batch) {
-    return model.loss(batch[0], batch[1], {.label_smoothing = flags.label_smoothing});
+    return model.loss(batch[0], batch[1], {.label_smoothing = flags.label_smoothing.value_or(0)});
   };
   const auto validate = [&](const amp::MixedPrecision& amp) { return held_out.score(translator, flags, amp); };
   const auto samples = [&](const amp::MixedPrecision& amp) {
     const Examples first = first_examples(std::min(pairs_shown, std::ssize(held_out.texts)));
-    return held_out.samples(translator.translate(held_out.tokens.sources, first, flags.beams, amp));
+    return held_out.samples(translator.translate(held_out.tokens.sources, first, amp));
   };
   return run_training({model, loss, dataset, texts.summary, validate, t5_optimizer(flags), options, translator.config(),
                        translator.promoted, samples},
@@ -186,6 +206,7 @@ Output t5_train(const Flags& flags) {
 }
 
 Output t5_eval(const Flags& flags) {
+  ResultTable results(flags);
   const Device device = choose_device(flags.device);
   const Translator translator = trained_translator(flags, device, prefix_for_data(flags));
   const Precision precision(flags.precision, device, *translator.model, translator.promoted);
@@ -196,9 +217,17 @@ Output t5_eval(const Flags& flags) {
   require_same_work(*translator.model, {{"data", setting("the data (--data)", fingerprint_of(scored.texts))},
                                         {"prefix", setting("--prefix", translator.prefix)},
                                         {"precision", setting("--precision", precision.name())},
-                                        {"beams", setting("--beams", flags.beams)}});
+                                        {"beams", setting("--beams", translator.generation.beams)}});
   const NoGrad no_grad;
-  Output output = output_of(scored.score(translator, flags, precision.amp()), texts.summary);
+  std::vector<std::string> answers;
+  Output output = output_of(scored.score(translator, flags, precision.amp(), &answers), texts.summary);
+  for (std::size_t i = 0; results.is_wanted() && i < answers.size(); ++i) {
+    const auto& [source, target] = scored.texts[i];
+    Json row = texts.table ? Json::object() : Json{{"source", source}, {"target", target}};
+    row.update({{"prediction", answers[i]}, {"correct", data::trimmed(answers[i]) == target}});
+    results.add(i, std::move(row));
+  }
+  if (results.is_wanted()) say(results.write(texts.table.get()));
   if (flags.precision.trace) {
     const Examples first = first_examples(std::min(std::ssize(scored.texts), flags.batch.value_or(inference_batch)));
     output.json["trace"] =
@@ -208,10 +237,15 @@ Output t5_eval(const Flags& flags) {
 }
 
 Output t5_generate(const Flags& flags) {
+  refuse_if(!flags.texts.empty() && !flags.data.empty(), "Give texts or --data, and not both.");
+  ResultTable results(flags);
   const Device device = choose_device(flags.device);
   const Translator translator = trained_translator(flags, device, "");
   const Precision precision(flags.precision, device, *translator.model, translator.promoted);
-  const std::vector<std::string> texts = texts_to_answer(flags);
+  const TextData table = flags.data.empty() ? TextData() : TextData::to_answer(flags, translator);
+  std::vector<std::string> texts = flags.data.empty() ? texts_to_answer(flags) : std::vector<std::string>();
+  for (const data::Pair& pair : table.validation) texts.push_back(pair.source);
+  if (!flags.data.empty()) say(table.summary.text());
   const data::TokenRows sources =
       translator.encode_sources(std::ssize(texts), [&](std::int64_t i) { return texts[i]; });
   for (const std::string& note : translator.notes_on(sources.losses(), {})) say(note);
@@ -221,12 +255,16 @@ Output t5_generate(const Flags& flags) {
 
   const NoGrad no_grad;
   const std::vector<std::string> outputs =
-      translate_all(translator, sources, chosen, flags.batch.value_or(inference_batch), flags.beams, precision.amp());
+      translate_all(translator, sources, chosen, flags.batch.value_or(inference_batch), precision.amp());
   std::vector<std::string> answers(texts.size());
   for (std::size_t i = 0; i < chosen.size(); ++i) answers[chosen[i]] = outputs[i];
   Output output{answers, ""};
-  for (const std::string& answer : answers) output.text += printable(answer) + '\n';
-  if (!answers.empty()) output.text.pop_back();
+  for (std::size_t i = 0; i < answers.size(); ++i) {
+    output.text += (i == 0 ? "" : "\n") + printable(answers[i]);
+    results.add(
+        i, table.table ? Json{{"prediction", answers[i]}} : Json{{"source", texts[i]}, {"prediction", answers[i]}});
+  }
+  if (results.is_wanted()) output.text = results.write(table.table.get());
   return output;
 }
 

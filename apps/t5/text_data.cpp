@@ -16,7 +16,8 @@ void describe(const std::string& role, const data::Pairs& read, DataSummary& sum
                     {{"source_columns", read.source_columns},
                      {"target_column", read.target_column},
                      {"example", {{"source", source}, {"target", target}}}},
-                    fmt::format("source: {:.200}\n    target: {:.200}", printable(source), printable(target)));
+                    fmt::format("source: {:.200}{}{:.200}", printable(source),
+                                target.empty() ? "" : "\n    target: ", printable(target)));
   summary.add_notes(read.notes);
 }
 
@@ -45,18 +46,19 @@ std::pair<data::Pairs, data::Pairs> open_splits(const Flags& flags) {
   return {std::move(train), std::move(held_out)};
 }
 
-data::Pairs open_as_trained(const Flags& flags, std::map<std::string, std::string> columns) {
+template <class Open>
+data::Pairs open_as_trained(const Flags& flags, std::map<std::string, std::string> columns, const Open& open) {
   data::PairOptions options = flags.table;
   if (!columns.empty() && (options.source + options.source_column + options.target_column).empty()) {
     options.source = columns["source"];
     options.source_column = columns["source_column"];
     options.target_column = columns["target_column"];
     try {
-      return scored_part(data::open_pairs(name_of_data(flags), options));
+      return open(options);
     } catch (const Error&) {  // NOLINT(bugprone-empty-catch): this table has other columns.
     }
   }
-  return scored_part(data::open_pairs(name_of_data(flags), flags.table));
+  return open(flags.table);
 }
 
 }  // namespace
@@ -85,11 +87,25 @@ TextData TextData::to_train(const Flags& flags) {
 
 TextData TextData::to_score(const Flags& flags, const Translator& translator) {
   const std::optional<Flags> run = flags.data.empty() ? flags_of_run("t5", flags.weights) : std::nullopt;
-  data::Pairs scored = run ? open_splits(*run).second : open_as_trained(flags, translator.columns);
+  const auto open = [&](const data::PairOptions& options) {
+    return scored_part(data::open_pairs(name_of_data(flags), options));
+  };
+  data::Pairs scored = run ? open_splits(*run).second : open_as_trained(flags, translator.columns, open);
   if (run) require_own_validation(*run, fingerprint_of(scored.pairs));
   TextData texts{.summary = DataSummary(name_of_data(run.value_or(flags)))};
   describe("scored", scored, texts.summary);
   texts.validation = std::move(scored.pairs);
+  texts.table = scored.table;
+  return texts;
+}
+
+TextData TextData::to_answer(const Flags& flags, const Translator& translator) {
+  data::Pairs read = open_as_trained(flags, translator.columns, [&](const data::PairOptions& options) {
+    return data::read_sources(flags.data, options);
+  });
+  TextData texts{.summary = DataSummary(flags.data), .table = read.table};
+  describe("answered", read, texts.summary);
+  texts.validation = std::move(read.pairs);
   return texts;
 }
 

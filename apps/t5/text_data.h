@@ -17,11 +17,16 @@ struct TextData {
   /// no flag names are those that the model was trained on, if the table has them.
   static TextData to_score(const Flags& flags, const Translator& translator);
 
+  /// The same for `generate --data`, whose pairs have no targets.
+  static TextData to_answer(const Flags& flags, const Translator& translator);
+
   std::vector<data::Pair> train = {};
   std::vector<data::Pair> validation = {};
-  DataSummary summary;
+  DataSummary summary = DataSummary();
   /// As in `Translator`.
   std::map<std::string, std::string> columns = {};
+  /// If results are to be written beside it, and the pairs are all of a table.
+  std::shared_ptr<const data::Table> table = {};
 };
 
 }  // namespace halfstep::app

@@ -4,6 +4,7 @@
 
 #include "halfstep/apps/cli/downloads.h"
 #include "halfstep/apps/cli/ranks.h"
+#include "halfstep/apps/data/weights/weights.h"
 #include "halfstep/core/check.h"
 
 namespace halfstep::app {
@@ -14,12 +15,11 @@ namespace fs = std::filesystem;
 fs::path fetch_t5(data::HubModel& hub, const std::string& id) {
   require(hub.fetch("config.json"), "{}: the model is not a T5: it has no config.json", id);
   nn::read_t5_config(hub.folder() / "config.json");  // Another kind of model is refused before its weights are fetched.
-  hub.fetch(data::Tokenizer::file_name);
-  hub.fetch_optional("tokenizer.json");
-  require(hub.fetch(train::RunFolder::weights_name),
-          "{0}: it has no model.safetensors. Convert its pytorch_model.bin with transformers: "
-          "T5ForConditionalGeneration.from_pretrained('{0}').save_pretrained(FOLDER), and add its spiece.model.",
-          id);
+  for (const char* file : {data::Tokenizer::file_name, "tokenizer.json", "tokenizer_config.json", "added_tokens.json",
+                           "generation_config.json"}) {
+    hub.fetch_optional(file);
+  }
+  require(data::fetch_weights(hub), "{}: it has no model.safetensors or pytorch_model.bin", id);
   return hub.folder();
 }
 
@@ -27,7 +27,38 @@ Translator with_flags(Translator translator, const Flags& flags) {
   translator.prefix = flags.prefix.value_or(translator.prefix);
   translator.max_length = flags.max_length.value_or(translator.max_length);
   translator.max_target_length = flags.max_target_length.value_or(translator.max_target_length);
+  const GenerationFlags& given = flags.generation;
+  nn::GenerateOptions& options = translator.generation;
+  if (flags.max_target_length || options.max_length == 0) options.max_length = translator.max_target_length;
+  const bool asks_to_sample = given.sample.value_or(given.temperature || given.top_k || given.top_p);
+  refuse_if(asks_to_sample && given.beams > 1,
+            "Sampling needs one beam, not --beams " + std::to_string(given.beams.value_or(1)));
+  options.sample = asks_to_sample || (options.sample && !given.sample && !given.beams);
+  options.beams = given.beams.value_or(asks_to_sample ? 1 : options.beams);
+  refuse_if(options.sample && options.beams > 1,
+            "The weights' generation_config.json has do_sample with num_beams, which is not supported. Choose --sample "
+            "or --beams.");
+  options.length_penalty = given.length_penalty.value_or(options.length_penalty);
+  options.repetition_penalty = given.repetition_penalty.value_or(options.repetition_penalty);
+  options.no_repeat_ngram = given.no_repeat_ngram.value_or(options.no_repeat_ngram);
+  options.temperature = given.temperature.value_or(options.temperature);
+  options.top_k = given.top_k.value_or(options.top_k);
+  options.top_p = given.top_p.value_or(options.top_p);
   return translator;
+}
+
+std::unique_ptr<nn::T5> load_model(const fs::path& path, const fs::path& config, const Flags& flags) {
+  require(fs::exists(config), "{}: it is missing. It gives the model's shape, and belongs beside the weights.",
+          config.string());
+  nn::T5Options options = nn::read_t5_config(config);
+  options.dropout_rate = flags.dropout.value_or(options.dropout_rate);
+  options.recompute = flags.recompute;
+  StateDict weights = data::read_weights(path);
+  try {
+    return nn::T5::from_weights(options, std::move(weights));
+  } catch (const Error& error) {
+    fail("{}: {}", path.string(), error.what());
+  }
 }
 
 std::string commonest(const std::map<std::string, std::int64_t>& counts) {
@@ -47,26 +78,21 @@ Translator Translator::load(const Flags& flags, const std::string& weights, cons
   std::optional<data::HubModel> hub = hub_model_for(weights);
   const fs::path path = first_rank_first([&] { return hub ? fetch_t5(*hub, weights) : fs::path(weights); });
   const fs::path folder = fs::is_directory(path) ? path : path.parent_path();
-  const bool has_config = fs::exists(folder / train::RunFolder::config_name);
-  const Json config = has_config ? config_in(folder) : Json();
-  std::unique_ptr<nn::T5> model = nn::T5::load(path, {flags.dropout, flags.recompute});
+  Translator translator{load_model(path, folder / train::RunFolder::config_name, flags),
+                        data::Tokenizer::load(folder / data::Tokenizer::file_name), prefix};
   empty_cache();
-
-  const fs::path vocabulary = folder / data::Tokenizer::file_name;
-  require(fs::exists(vocabulary),
-          "{}: the tokenizer is missing. Copy spiece.model there from the model that this one was made from; a "
-          "tokenizer.json is not enough.",
-          vocabulary.string());
-  Translator translator{std::move(model), data::Tokenizer::load(vocabulary), prefix};
   require(translator.tokenizer.size() <= translator.model->options().vocab_size,
-          "{}: it has {} tokens with the sentinels, and the model only {}. Is it this model's tokenizer?",
-          vocabulary.string(), translator.tokenizer.size(), translator.model->options().vocab_size);
+          "{}: its tokenizer has {} tokens with the sentinels, and the model only {}. Is it this model's tokenizer?",
+          folder.string(), translator.tokenizer.size(), translator.model->options().vocab_size);
+  translator.generation = nn::read_generate_options(folder, translator.generation);
+  const Json config = config_in(folder);
   if (!config.contains("halfstep_format")) return with_flags(std::move(translator), flags);
   try {
     config.at("prefix").get_to(translator.prefix);
     config.at("max_source_length").get_to(translator.max_length);
     config.at("max_target_length").get_to(translator.max_target_length);
     translator.columns = config.value("columns", translator.columns);
+    translator.added_characters = config.value("added_characters", "");
     translator.promoted = config.value("promoted", translator.promoted);
   } catch (const Json::exception& error) {
     fail("{}: it is damaged: {}", (folder / train::RunFolder::config_name).string(), error.what());
@@ -109,6 +135,8 @@ TokenPairs Translator::encode(const std::vector<data::Pair>& pairs) const {
 std::vector<std::string> Translator::notes_on(const data::TokenLosses& sources,
                                               const data::TokenLosses& targets) const {
   std::vector<std::string> notes;
+  if (!added_characters.empty())
+    notes.push_back(fmt::format("Characters added to the vocabulary: {:.100}", added_characters));
   if (sources.truncated > 0) {
     notes.push_back(fmt::format("Sources truncated to {} tokens (--max-length): {}", max_length, sources.truncated));
   }
@@ -138,10 +166,10 @@ train::Batch Translator::batch(const TokenPairs& pairs, const Examples& examples
 }
 
 std::vector<std::string> Translator::translate(const data::TokenRows& sources, const Examples& examples,
-                                               std::int64_t beams, const amp::MixedPrecision& amp) const {
+                                               const amp::MixedPrecision& amp) const {
   const Tensor ids = to(sources.batch(examples, model->options().pad_token_id), device());
   std::vector<std::string> texts;
-  for (const auto& answer : amp.run([&] { return model->generate(ids, {beams, max_target_length}); })) {
+  for (const auto& answer : amp.run([&] { return model->generate(ids, generation); })) {
     texts.push_back(tokenizer.decode(answer));
   }
   return texts;
@@ -150,6 +178,7 @@ std::vector<std::string> Translator::translate(const data::TokenRows& sources, c
 Json Translator::config() const {
   Json config = Json::parse(model->config());
   config.update({{"prefix", prefix}, {"max_source_length", max_length}, {"max_target_length", max_target_length}});
+  if (!added_characters.empty()) config["added_characters"] = added_characters;
   if (!columns.empty()) config["columns"] = columns;
   return config;
 }

@@ -35,7 +35,7 @@ struct Translator {
   /// On the CPU. `rounded` is as for `TokenRows::batch`.
   train::Batch batch(const TokenPairs& pairs, const Examples& examples, bool rounded = false) const;
   /// One batch.
-  std::vector<std::string> translate(const data::TokenRows& sources, const Examples& examples, std::int64_t beams,
+  std::vector<std::string> translate(const data::TokenRows& sources, const Examples& examples,
                                      const amp::MixedPrecision& amp) const;
 
   Json config() const;
@@ -45,6 +45,9 @@ struct Translator {
   std::string prefix = {};
   std::int64_t max_length = 512;
   std::int64_t max_target_length = 256;
+  /// Until the flags are applied, a length of 0 stands for `max_target_length`.
+  nn::GenerateOptions generation = {.max_length = 0};
+  std::string added_characters = {};
   /// Of the table that it was trained on: the values of --source, --source-column and --target-column.
   std::map<std::string, std::string> columns = {};
   std::vector<std::string> promoted = {};

@@ -36,6 +36,7 @@ Settings settings_of(const Dataset& data, const FitOptions& options, const optim
               {"batch", {".batch", dump(options.batch)}},
               {"accumulate", {".accumulate", dump(options.accumulate)}},
               {"seed", {".seed", dump(options.seed)}},
+              {"best", {".best_by", options.best_by == "loss" ? "" : options.best_by}},
               {"no_shuffle", {"keeping the data's order", dump(!options.shuffle)}},
               {"precision", {"the precision", short_name(dtype)}},
               {"optimizer", {"the optimizer", optimizer.name}},
@@ -43,6 +44,15 @@ Settings settings_of(const Dataset& data, const FitOptions& options, const optim
               {"weight_decay", {"its weight decay", dump(optimizer.weight_decay)}},
               {"clip", {"its max_grad_norm", dump(optimizer.max_grad_norm)}}});
   return all;
+}
+
+double merit_of(const Validation& validation, const std::string& best_by) {
+  if (best_by == "loss") return -validation.loss;
+  const bool wants_least = best_by.starts_with('-');
+  const auto found = validation.measures.find(best_by.substr(wants_least ? 1 : 0));
+  require(found != validation.measures.end(), "fit: .best_by is '{}', which the validation does not have: {}", best_by,
+          to_string(validation));
+  return wants_least ? -found->second : found->second;
 }
 
 class Trainer {
@@ -73,8 +83,10 @@ class Trainer {
     const std::string how = fmt::format("on {} in {}", where, short_name(amp_.dtype()));
     const std::string& method = optimizer.core().options.name;
     if (world_.rank() == 0) {
-      writer_.emplace(folder, run_, options, progress_,
-                      Report{options.name, options.command, method + ' ' + how, steps_, options.about_data});
+      writer_.emplace(
+          folder, run_, options, progress_,
+          Report{options.name, options.command, method, where, short_name(amp_.dtype()), steps_, options.about_data},
+          device_);
       if (options.on_start) options.on_start();
     }
     tell(fmt::format("Training {} {}: {} steps of {} over {} {}, into {}", options.name, how, steps_, method, data.size,
@@ -87,6 +99,10 @@ class Trainer {
 
   FitResult run() {
     try {
+      if (options_.validate_first && validates() && progress_.step == 0) {
+        progress_.before = run_validation(run_.model, amp_, loss_of_, options_, device_);
+        tell("before training  validation " + to_string(*progress_.before));
+      }
       while (!is_finished()) {
         if (signals_) detail::SignalGuard::check_together();
         const bool is_overdue = world_.sum(writer_ && since_save_.seconds() > 60 * options_.save_minutes ? 1 : 0) > 0;
@@ -136,7 +152,8 @@ class Trainer {
             validates() ? std::optional(progress_.validation) : std::nullopt,
             progress_.best_step,
             progress_.best_loss,
-            amp_};
+            amp_,
+            progress_.before};
   }
 
  private:
@@ -225,8 +242,11 @@ class Trainer {
     tell(fmt::format("step {}/{}  validation {}", progress_.step, steps_, to_string(progress_.validation)));
 
     const double loss = progress_.validation.loss;
+    const double merit = merit_of(progress_.validation, options_.best_by);
     ++progress_.stale;
-    if (!std::isfinite(loss) || (progress_.best_step > 0 && loss >= progress_.best_loss)) return;
+    if (!std::isfinite(loss) || !std::isfinite(merit) || (progress_.best_step > 0 && merit <= progress_.best_merit))
+      return;
+    progress_.best_merit = merit;
     progress_.best_step = progress_.step;
     progress_.best_loss = loss;
     progress_.stale = 0;

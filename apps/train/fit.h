@@ -1,6 +1,5 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
@@ -11,6 +10,7 @@
 
 #include "halfstep/apps/train/dataset.h"
 #include "halfstep/apps/train/run/run_folder.h"
+#include "halfstep/apps/train/score.h"
 #include "halfstep/nn/module.h"
 #include "halfstep/optim/optimizer.h"
 
@@ -18,31 +18,6 @@ namespace halfstep::train {
 
 /// The mean loss of a batch, which is on the model's device.
 using LossOf = std::function<Tensor(const Batch& batch)>;
-/// By name, such as "accuracy".
-using Measures = std::map<std::string, double>;
-
-struct Sample {
-  std::string source;
-  std::string target;
-  std::string output;
-};
-
-struct Validation {
-  double loss = 0;
-  std::int64_t examples = 0;
-  Measures measures = {};
-
-  // The report shows these if they are given.
-  std::vector<std::string> classes = {};
-  /// Each is a true class, a predicted one, and how often they met.
-  std::vector<std::array<std::int64_t, 3>> confusion = {};
-  std::vector<Sample> samples = {};
-  /// What a reader must not miss, such as that the model is no better than chance.
-  std::string warning = {};
-};
-
-/// As in "loss 0.4100  accuracy 0.8600  on 1000 examples".
-std::string to_string(const Validation& validation);
 
 /// Something that decides a run's weights, which all ranks and a resume must share.
 struct Setting {
@@ -83,8 +58,12 @@ struct FitOptions {
   std::optional<std::int64_t> save_every = {};
   /// It also saves when this long has passed without.
   double save_minutes = 5;
-  /// Stops after so many validations in a row with no lower loss.
+  /// Stops after so many validations in a row that are not the best.
   std::optional<std::int64_t> patience = {};
+  /// The best validation has the lowest loss, the most of the measure that is named here, or the least of "-name".
+  std::string best_by = "loss";
+  /// Also validates before the first step, to show what training has gained.
+  bool validate_first = false;
 
   /// Prints progress to standard error.
   bool verbose = false;
@@ -121,11 +100,13 @@ struct FitResult {
   double loss;
   /// The last one.
   std::optional<Validation> validation;
-  /// That of the lowest validation loss, whose weights are in best/, or 0.
+  /// That of the best validation, whose weights are in best/, or 0.
   std::int64_t best_step;
   double best_loss;
   /// With what it has promoted, for inference.
   amp::MixedPrecision amp;
+  /// With `validate_first`.
+  std::optional<Validation> before;
 };
 
 /// How many steps `fit` will take, which a schedule may need to know.

@@ -4,6 +4,7 @@
 #include <sys/ioctl.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <chrono>
 #include <cmath>
 #include <iostream>
@@ -49,6 +50,23 @@ void show_progress(const std::string& line) {
     say(line);
     next = now + 10s;
   }
+}
+
+std::string aligned(const std::vector<std::vector<std::string>>& rows) {
+  constexpr std::size_t widest = 40;
+  std::vector<std::size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::clamp(printable(row[i]).size(), widths[i], widest);
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      text += i == 0 ? fmt::format("\n{:<{}}", printable(row[i]), widths[i])
+                     : fmt::format("  {:>{}}", printable(row[i]), widths[i]);
+    }
+  }
+  return text.erase(0, 1);
 }
 
 std::string clock_time(double seconds) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include <string>
+#include <vector>
 
 namespace halfstep::train {
 
@@ -13,6 +14,9 @@ void say(const std::string& message, bool on_any_rank = false);
 
 /// On a terminal it rewrites one line in place. In a log it prints a line every ten seconds.
 void show_progress(const std::string& line);
+
+/// Rows of cells in columns, of which the first is to the left and the others to the right.
+std::string aligned(const std::vector<std::vector<std::string>>& rows);
 
 /// As 4:07 or 1:04:07.
 std::string clock_time(double seconds);

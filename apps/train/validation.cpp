@@ -78,10 +78,4 @@ Validation run_validation(nn::Module& model, const amp::MixedPrecision& amp, con
   return validation;
 }
 
-std::string to_string(const Validation& validation) {
-  std::string text = fmt::format("loss {:.4f}  ", validation.loss);
-  for (const auto& [name, value] : validation.measures) text += fmt::format("{} {:.4f}  ", name, value);
-  return text + fmt::format("on {} examples", validation.examples);
-}
-
 }  // namespace halfstep::train

@@ -12,6 +12,7 @@
 #include "halfstep/core/io/checksum.h"
 #include "halfstep/core/io/file.h"
 #include "halfstep/core/io/json.h"
+#include "halfstep/core/io/widen.h"
 
 namespace halfstep {
 namespace {
@@ -32,6 +33,8 @@ struct Entry {
   Shape shape;
   std::int64_t begin;
   std::int64_t end;
+  /// Its code, if it is an integer that becomes int64.
+  std::string narrow;
 };
 
 Shape read_counts(const std::string& name, const Json& fields, const char* key) {
@@ -46,26 +49,27 @@ Entry read_entry(const std::string& name, const Json& fields) {
   require(name.size() < 10'000, "a tensor's name has {} bytes, which no real one does", name.size());
   require(fields.contains("dtype") && fields["dtype"].is_string(), "tensor '{}' has no dtype", name);
   const auto code = fields["dtype"].get<std::string>();
-  const auto* known = std::ranges::find(dtype_codes, code);
+  const bool is_narrow = code == "I8" || code == "I16" || code == "I32" || code == "U16" || code == "U32";
+  const auto* known = std::ranges::find(dtype_codes, is_narrow ? "I64" : code);
   require(known != dtype_codes.end(), "tensor '{}' has dtype {}; convert it to F16, BF16, F32, F64, I64, U8 or BOOL",
           name, code);
   const auto dtype = static_cast<DType>(known - dtype_codes.begin());
   const Shape shape = read_counts(name, fields, "shape");
   const Shape offsets = read_counts(name, fields, "data_offsets");
-  auto bytes = static_cast<double>(size_of(dtype));
+  auto bytes = static_cast<double>(is_narrow ? std::stoi(code.substr(1)) / 8 : size_of(dtype));
   for (const std::int64_t size : shape) bytes *= static_cast<double>(size);
   require(offsets.size() == 2 && static_cast<double>(offsets[1] - offsets[0]) == bytes,
           "tensor '{}' is {} of shape {}, which takes {} bytes, but its offsets are {}", name, dtype, shape, bytes,
           offsets);
-  return {name, dtype, shape, offsets[0], offsets[1]};
+  return {name, dtype, shape, offsets[0], offsets[1], is_narrow ? code : ""};
 }
 
 Json read_header(std::istream& file, std::uint64_t file_bytes) {
   std::uint64_t length = 0;
   file.read(reinterpret_cast<char*>(&length), sizeof length);
   require(file.good() && file.peek() == '{',
-          "it is not a safetensors file, or is cut short in its first bytes. A PyTorch .pt, .pth or .bin file must "
-          "first be converted with safetensors.torch.save_file.");
+          "it is not a safetensors file, or is cut short in its first bytes. A PyTorch .pt, .pth or .bin file needs "
+          "data::read_weights, or converting with safetensors.torch.save_file.");
   require(length <= largest_header,
           "its header claims {} bytes, and the format's limit is {}. Is it a safetensors file?", length,
           largest_header);
@@ -179,8 +183,11 @@ StateDict load(const std::string& path) {
       const Tensor tensor = detail::empty(entry.shape, entry.dtype, Device::cpu());
       file.read(static_cast<char*>(tensor.data()), entry.end - entry.begin);
       require(file.good(), "tensor '{}' could not be read to its end", entry.name);
-      if (expected) checksum.add({static_cast<char*>(tensor.data()), static_cast<std::size_t>(file.gcount())});
-      state.emplace(entry.name, tensor);
+      const std::string_view bytes(static_cast<char*>(tensor.data()), entry.end - entry.begin);
+      if (expected) checksum.add(bytes);
+      state[entry.name] = entry.narrow.empty() ? tensor
+                                               : detail::widen_integers(bytes, std::stoi(entry.narrow.substr(1)) / 8,
+                                                                        entry.narrow[0] == 'I', entry.shape);
     }
     require(!expected || expected == checksum_text(checksum),
             "it is damaged: its checksum is wrong. Use another copy or, if you edited it, remove {} from its metadata.",

@@ -9,7 +9,8 @@ namespace halfstep {
 /// Writes a safetensors file, whole or not at all. Tensors may be on any device and have any strides.
 void save(const std::string& path, const StateDict& state);
 
-/// Reads a safetensors file onto the CPU. One that `save` wrote has a checksum, so any damage to it is an error.
+/// Reads a safetensors file onto the CPU, with narrower integers as int64. One that `save` wrote has a checksum, so any
+/// damage to it is an error.
 StateDict load(const std::string& path);
 
 }  // namespace halfstep

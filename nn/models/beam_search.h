@@ -1,6 +1,6 @@
-// Beam search over a batch of sentences, with the results of transformers' default: an answer's score is its mean log
+// Beam search over a batch of sentences, with the results of transformers. By default an answer's score is its mean log
 // probability, and a sentence ends when its best open beam scores no higher than the worst of its finished ones. With
-// one beam that is greedy search. A sentence that has ended leaves the batch.
+// one beam that is greedy search, or sampling. A sentence that has ended leaves the batch.
 #pragma once
 
 #include <cstdint>
@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "halfstep/core/tensor.h"
+#include "halfstep/nn/models/token_scores.h"
 
 namespace halfstep::detail {
 
@@ -22,13 +23,11 @@ struct BeamStep {
 
 struct BeamProblem {
   std::int64_t sentences;
-  std::int64_t beams;
-  std::int64_t max_length;
   std::int64_t start_token;
-  std::int64_t end_token;
+  nn::GenerateOptions options;
 };
 
-/// `next_logits` returns (rows, vocabulary).
+/// `next_logits` returns (rows, vocabulary). The answers have their end tokens.
 std::vector<std::vector<std::int64_t>> beam_search(const BeamProblem& problem,
                                                    const std::function<Tensor(const BeamStep&)>& next_logits);
 

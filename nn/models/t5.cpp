@@ -39,9 +39,7 @@ T5Options checked(T5Options o) {
   within("decoder_start_token_id", o.decoder_start_token_id, 0, o.vocab_size - 1);
   require_fraction("T5", "dropout_rate", o.dropout_rate);
   require_not_negative("T5", "layer_norm_epsilon", o.layer_norm_epsilon);
-  constexpr std::array kinds = {"relu", "gelu", "gated-relu", "gated-gelu"};
-  require(std::ranges::count(kinds, o.feed_forward_proj) > 0,
-          "T5: feed_forward_proj must be relu, gelu, gated-relu or gated-gelu, got '{}'", o.feed_forward_proj);
+  t5::activation_of(o);
   return o;
 }
 
@@ -131,10 +129,12 @@ Tensor T5::loss(const Tensor& source, const Tensor& labels, const CrossEntropyOp
 }
 
 std::vector<std::vector<std::int64_t>> T5::generate(const Tensor& source, const GenerateOptions& options) {
-  require(options.beams > 0 && 2 * options.beams <= options_.vocab_size,
-          "generate: .beams must be from 1 to half of the vocabulary, {}, got {}", options_.vocab_size / 2,
-          options.beams);
-  require_positive("generate", "max_length", static_cast<double>(options.max_length));
+  GenerateOptions chosen = options;
+  if (chosen.end_tokens.empty()) {
+    chosen.end_tokens = options_.other_eos_token_ids;
+    chosen.end_tokens.push_back(options_.eos_token_id);
+  }
+  detail::check_options(chosen, options_.vocab_size);
   const NoGrad no_grad;
   const EvalMode eval_mode(*this);
   const Scope scope(*this);
@@ -151,9 +151,12 @@ std::vector<std::vector<std::int64_t>> T5::generate(const Tensor& source, const 
     if (!step.parents.empty()) cache.keep_beams(on_device(step.parents));
     return squeeze(parts_->decode(unsqueeze(on_device(step.tokens), 1), encoded, &cache), 1);
   };
-  return detail::beam_search(
-      {source.size(0), options.beams, options.max_length, options_.decoder_start_token_id, options_.eos_token_id},
-      next_logits);
+  auto answers = detail::beam_search({source.size(0), options_.decoder_start_token_id, chosen}, next_logits);
+  // Any other end token, such as a full stop, is part of the answer.
+  for (auto& answer : answers) {
+    if (answer.back() == options_.eos_token_id) answer.pop_back();
+  }
+  return answers;
 }
 
 }  // namespace halfstep::nn

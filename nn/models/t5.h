@@ -10,6 +10,7 @@
 
 #include "halfstep/autograd/ops/nn/losses.h"
 #include "halfstep/nn/layers.h"
+#include "halfstep/nn/models/generate_options.h"
 
 namespace halfstep::nn {
 
@@ -27,7 +28,7 @@ struct T5Options {
   std::int64_t relative_attention_max_distance = 128;
   double dropout_rate = 0.1;
   double layer_norm_epsilon = 1e-6;
-  /// "relu", "gelu", "gated-relu", or T5 1.1's "gated-gelu", which uses the tanh form.
+  /// "relu", "gelu", "gelu_new" or "silu", perhaps after "gated-". T5 1.1's "gated-gelu" means gelu_new, the tanh form.
   std::string feed_forward_proj = "relu";
   /// The head uses the embedding's weight.
   bool tie_word_embeddings = true;
@@ -38,6 +39,10 @@ struct T5Options {
   std::int64_t decoder_start_token_id = 0;
   /// Checkpoints each attention and feed-forward layer: less memory, for a second forward pass.
   bool recompute = false;
+  /// The activation, in place of the one that `feed_forward_proj` names.
+  std::optional<std::string> dense_act_fn = {};
+  /// If a config's `eos_token_id` is a list, the rest of it.
+  std::vector<std::int64_t> other_eos_token_ids = {};
 };
 
 T5Options read_t5_config(const std::string& path);
@@ -48,13 +53,6 @@ struct T5LoadOptions {
   bool recompute = false;
 };
 
-struct GenerateOptions {
-  /// 1 is greedy search.
-  std::int64_t beams = 1;
-  /// The most tokens in an answer, the end token included.
-  std::int64_t max_length = 128;
-};
-
 /// Token ids are int64, and sources are padded with `pad_token_id`, which attention does not see.
 class T5 : public Layer<T5> {
  public:
@@ -62,13 +60,16 @@ class T5 : public Layer<T5> {
   explicit T5(const T5Options& options = {});
   ~T5() override;
 
-  /// From a folder with config.json and model.safetensors, or a safetensors file beside a config.json. The head is
-  /// untied exactly when the weights hold an `lm_head.weight` that differs from the embedding.
+  /// From a folder with config.json and model.safetensors or its shards, or a safetensors file beside a config.json.
   static std::unique_ptr<T5> load(const std::string& path, const T5LoadOptions& options = {});
-  /// Writes those two files.
+  /// The head is untied exactly when the weights hold an `lm_head.weight` that differs from the embedding.
+  static std::unique_ptr<T5> from_weights(T5Options options, StateDict weights);
+  /// Writes config.json and model.safetensors.
   void save(const std::string& folder) const;
   /// The text of config.json.
   std::string config() const;
+  /// The text of a generation_config.json.
+  std::string generation_config(const GenerateOptions& options) const;
   const T5Options& options() const { return options_; }
 
   /// source: (B, S), and the decoder's input: (B, T). It returns logits: (B, T, vocab_size).

@@ -1,4 +1,5 @@
 // T5 in Hugging Face's files: config.json and model.safetensors.
+#include <algorithm>
 #include <nlohmann/json.hpp>
 
 #include "halfstep/autograd/ops/elementwise.h"
@@ -7,6 +8,7 @@
 #include "halfstep/core/io/file.h"
 #include "halfstep/core/io/json.h"
 #include "halfstep/core/io/safetensors.h"
+#include "halfstep/core/io/shards.h"
 #include "halfstep/nn/models/t5.h"
 
 namespace halfstep::nn {
@@ -31,21 +33,16 @@ void for_each_key(Options& o, const Visitor& visitor) {
   visitor("feed_forward_proj", o.feed_forward_proj);
   visitor("tie_word_embeddings", o.tie_word_embeddings);
   visitor("pad_token_id", o.pad_token_id);
-  visitor("eos_token_id", o.eos_token_id);
   visitor("decoder_start_token_id", o.decoder_start_token_id);
 }
 
-fs::path find_weights(const fs::path& folder) {
-  fs::path file = folder / "model.safetensors";
-  if (fs::exists(file)) return file;
-  constexpr const char* convert = "T5ForConditionalGeneration.from_pretrained(FOLDER).save_pretrained(FOLDER";
-  require(!fs::exists(folder / "pytorch_model.bin"),
-          "{}: it has only pytorch_model.bin, which only Python can read. Convert it with transformers: {})",
-          folder.string(), convert);
-  require(!fs::exists(folder / "model.safetensors.index.json"),
-          "{}: its weights are in several files. Join them with transformers: {}, max_shard_size='100GB')",
-          folder.string(), convert);
-  fail("{}: it has no model.safetensors", folder.string());
+StateDict read_folder(const fs::path& folder) {
+  if (const fs::path file = folder / "model.safetensors"; fs::exists(file)) return halfstep::load(file);
+  const fs::path index = folder / "model.safetensors.index.json";
+  require(fs::exists(index),
+          "{}: it has no model.safetensors. For a pytorch_model.bin, use data::read_weights and T5::from_weights.",
+          folder.string());
+  return detail::read_shards(index, halfstep::load);
 }
 
 bool are_equal(const Tensor& a, const Tensor& b) { return a.shape() == b.shape() && sum(a != b).item() == 0; }
@@ -87,6 +84,24 @@ T5Options read_t5_config(const std::string& path) {
   // Before the second key existed, the first also said whether to scale.
   options.scale_decoder_outputs = options.tie_word_embeddings;
   read("scale_decoder_outputs", options.scale_decoder_outputs);
+  if (type == "mt5") options.scale_decoder_outputs = false;
+
+  std::string activation;
+  read("dense_act_fn", activation);
+  if (!activation.empty()) options.dense_act_fn = activation;
+  const bool is_named_gated = options.feed_forward_proj.starts_with("gated");
+  bool is_gated = is_named_gated;
+  read("is_gated_act", is_gated);
+  require(is_gated == is_named_gated, "{}: is_gated_act contradicts feed_forward_proj", path);
+
+  if (!config.value("eos_token_id", Json()).is_array()) {
+    read("eos_token_id", options.eos_token_id);
+    return options;
+  }
+  std::vector<std::int64_t>& ends = options.other_eos_token_ids;
+  read("eos_token_id", ends);
+  if (!ends.empty() && std::ranges::count(ends, options.eos_token_id) == 0) options.eos_token_id = ends[0];
+  std::erase(ends, options.eos_token_id);
   return options;
 }
 
@@ -100,17 +115,20 @@ std::unique_ptr<T5> T5::load(const std::string& path, const T5LoadOptions& optio
   shape.dropout_rate = options.dropout_rate.value_or(shape.dropout_rate);
   shape.recompute = options.recompute;
 
-  const fs::path file = is_folder ? find_weights(path) : fs::path(path);
-  StateDict state = halfstep::load(file);
+  StateDict state = is_folder ? read_folder(path) : halfstep::load(path);
   try {
-    untangle(state);
-    shape.tie_word_embeddings = !state.contains("lm_head.weight");
-    std::unique_ptr<T5> model(new T5(shape, false));
-    model->load_state_dict(state);
-    return model;
+    return from_weights(shape, std::move(state));
   } catch (const Error& error) {
     fail("{}: {}", path, error.what());
   }
+}
+
+std::unique_ptr<T5> T5::from_weights(T5Options options, StateDict weights) {
+  untangle(weights);
+  options.tie_word_embeddings = !weights.contains("lm_head.weight");
+  std::unique_ptr<T5> model(new T5(std::move(options), false));
+  model->load_state_dict(weights);
+  return model;
 }
 
 std::string T5::config() const {
@@ -118,6 +136,10 @@ std::string T5::config() const {
   for_each_key(options_, [&](const char* key, const auto& field) { config[key] = field; });
   config["num_decoder_layers"] = options_.num_decoder_layers.value_or(options_.num_layers);
   config["scale_decoder_outputs"] = options_.scale_decoder_outputs;
+  if (options_.dense_act_fn) config["dense_act_fn"] = *options_.dense_act_fn;
+  std::vector<std::int64_t> ends = options_.other_eos_token_ids;
+  ends.insert(ends.begin(), options_.eos_token_id);
+  config["eos_token_id"] = ends.size() == 1 ? Json(ends[0]) : Json(ends);
   return config.dump(2) + '\n';
 }
 

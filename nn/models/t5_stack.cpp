@@ -13,6 +13,7 @@
 #include "halfstep/autograd/ops/fused/dropout.h"
 #include "halfstep/autograd/ops/indexing.h"
 #include "halfstep/autograd/ops/shapes.h"
+#include "halfstep/core/check.h"
 
 namespace halfstep::detail::t5 {
 
@@ -75,7 +76,7 @@ class Attention : public Layer<Attention> {
 class FeedForward : public Layer<FeedForward> {
  public:
   FeedForward(const T5Options& o, Initialiser initial)
-      : uses_relu_(o.feed_forward_proj.ends_with("relu")),
+      : activation_(activation_of(o)),
         dropout_(o.dropout_rate),
         wi_(initial(o.d_ff, o.d_model, o.d_model)),
         wo_(initial(o.d_model, o.d_ff, o.d_ff)) {
@@ -86,13 +87,18 @@ class FeedForward : public Layer<FeedForward> {
   }
 
   Tensor forward(const Tensor& x) const {
-    if (uses_relu_ && !gate_) return wo_(relu_dropout(wi_(x), dropout_, is_training()));
-    const Tensor y = uses_relu_ ? relu(wi_(x)) : gelu(wi_(x), {.approximate = gate_.has_value()});
+    if (activation_ == "relu" && !gate_) return wo_(relu_dropout(wi_(x), dropout_, is_training()));
+    const Tensor y = activate(wi_(x));
     return wo_(dropout(gate_ ? y * (*gate_)(x) : y, dropout_, is_training()));
   }
 
  private:
-  bool uses_relu_;
+  Tensor activate(const Tensor& x) const {
+    if (activation_ == "relu") return relu(x);
+    return activation_ == "silu" ? silu(x) : gelu(x, {.approximate = activation_ == "gelu_new"});
+  }
+
+  std::string activation_;
   double dropout_;
   nn::Linear wi_;
   std::optional<nn::Linear> gate_;
@@ -233,6 +239,18 @@ void Cache::keep_beams(const Tensor& rows) {
 
 void Cache::keep_sentences(const Tensor& rows) {
   for (BlockCache& block : blocks) keep_rows(block.cross, rows);
+}
+
+std::string activation_of(const nn::T5Options& options) {
+  const std::string& kind = options.feed_forward_proj;
+  std::string name = options.dense_act_fn.value_or(
+      kind == "gated-gelu" ? "gelu_new" : kind.substr(kind.starts_with("gated-") ? 6 : 0));
+  if (name == "gelu_pytorch_tanh") return "gelu_new";
+  if (name == "swish") return "silu";
+  require(name == "relu" || name == "gelu" || name == "gelu_new" || name == "silu",
+          "T5: {} must name relu, gelu, gelu_new or silu, got '{}'",
+          options.dense_act_fn ? "dense_act_fn" : "feed_forward_proj", name);
+  return name;
 }
 
 }  // namespace halfstep::detail::t5

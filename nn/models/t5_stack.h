@@ -10,6 +10,9 @@
 
 namespace halfstep::detail::t5 {
 
+/// "relu", "gelu", "gelu_new" or "silu". It throws for any other.
+std::string activation_of(const nn::T5Options& options);
+
 /// Makes weights: normal ones or, for a model that is about to be loaded, uninitialised ones.
 struct Initialiser {
   Tensor operator()(std::int64_t rows, std::int64_t columns, std::int64_t inverse_variance) const;

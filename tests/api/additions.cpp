@@ -66,6 +66,8 @@ void training(hs::nn::Module& model, hs::optim::StepGraph& graph, const hs::Tens
       .save_every = 1,
       .save_minutes = 1,
       .patience = 1,
+      .best_by = "loss",
+      .validate_first = false,
       .verbose = true,
       .handle_signals = true,
       .capture = true,
@@ -89,19 +91,49 @@ void training(hs::nn::Module& model, hs::optim::StepGraph& graph, const hs::Tens
         train::RunFolder::weights_name, train::RunFolder::config_name, train::read_config(""),
         train::RunFolder::flags_name, folder.mend(), train::read_settings(""), train::hold_out_by_class({0, 0}, 0),
         train::to_string(validation), train::Interrupted(""), train::printable(""), train::clock_time(0));
+  const train::ClassScore score = train::class_scores(validation).at(0);
+  const train::Comparison comparison = train::compare_runs({""});
+  touch(score.index, score.examples, score.precision, score.recall, score.f1, comparison.text, comparison.json,
+        comparison.html, result.before, train::aligned({}));
   train::check_interrupt();
   train::say("");
   train::show_progress("");
 }
 
+void generation() {
+  using Stop = hs::nn::GenerateOptions::Stop;
+  const auto model = hs::nn::T5::from_weights({.dense_act_fn = "silu", .other_eos_token_ids = {}}, {});
+  const hs::nn::GenerateOptions options{.min_length = 0,
+                                        .length_penalty = 1,
+                                        .stop = Stop::when_unlikely_to_improve,
+                                        .repetition_penalty = 1,
+                                        .no_repeat_ngram = 0,
+                                        .banned_tokens = {},
+                                        .end_tokens = {},
+                                        .sample = true,
+                                        .temperature = 1,
+                                        .top_k = 0,
+                                        .top_p = 1};
+  touch(model->generation_config(hs::nn::read_generate_options("", options)), Stop::when_all_beams_end,
+        Stop::when_sure);
+}
+
 void readers() {
   namespace data = hs::data;
-  const data::TableOptions table{.encoding = "", .delimiter = ',', .quoted = true};
+  const data::TableOptions table{.encoding = "", .delimiter = ',', .quoted = true, .keep_rows = false};
   const data::ImageOptions images{
       .class_folders = false, .images = "", .image_column = "", .label_column = "", .table = table};
   const data::Pairs pairs = data::read_pairs("", {.quoted = true, .source = ""});
   touch(data::open_images("", images).notes, data::class_name(""), pairs.source_columns, pairs.target_column,
         data::HubModel("").fetch_optional(""), data::TokenLosses().mostly_unknown, data::Tokenizer::load("").files());
+
+  const data::ImageSource source = data::open_unlabelled({""}).train;
+  const std::shared_ptr<const data::Table> rows = data::read_sources("", {.keep_rows = true}).table;
+  const data::Rouge rouge = data::rouge({}, {});
+  data::HubModel hub("");
+  touch(source.files, source.table, rows, data::ImageSet(source, {1}, {.skip_any = true}).problem(0), rouge.one,
+        rouge.two, rouge.longest, data::imagenet_classes(), data::read_weights(""), data::fetch_weights(hub),
+        data::Tokenizer::load("").with_pieces({""}));
 }
 
 }  // namespace api

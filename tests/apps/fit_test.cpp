@@ -165,4 +165,27 @@ TEST_CASE("fit says what is wrong with its data or its resume, and changes nothi
   CHECK((read_file(folder / "run/state.safetensors") == state));
 }
 
+TEST_CASE("the best validation is chosen by the measure that is named, across a resume too", "[fit]") {
+  const TemporaryFolder folder;
+  const auto best_step = [&](const std::string& best_by) {
+    std::int64_t best = 0;
+    for (const std::int64_t epochs : {2, 4}) {
+      Regression run(folder / best_by);
+      std::int64_t steps = 0;
+      run.on_loss = [&](std::int64_t taken) { steps = taken + 1; };
+      run.options.validate = [&] {
+        return hs::train::Validation{1.0 / static_cast<double>(steps), 1, {{"far", std::abs(steps - 6)}}};
+      };
+      run.options.best_by = best_by;
+      run.options.epochs = epochs;
+      best = run.fit().best_step;
+    }
+    return best;
+  };
+  CHECK(best_step("loss") == 12);
+  CHECK(best_step("-far") == 6);
+  CHECK(best_step("far") == 12);
+  check_error([&] { best_step("near"); }, {"'near'", "far"});
+}
+
 }  // namespace test

@@ -14,7 +14,7 @@ TEST_CASE("D11: a config file is TOML, whose narrowest section wins", "[program]
   CHECK(place.run(command + " --out run").json()["steps"] == 10);
   CHECK(place.metrics("run")[0]["lr"] == 0.25);
   CHECK(Json::parse(read_file(place.folder / "run/config.json"))["prefix"] == "[a, b] # c");
-  CHECK(place.run(command + " --epochs 1").json()["steps"] == 1);
+  CHECK(place.run(command + " --epochs 1").json()["steps"] == 2);
   CHECK(place.run("t5 eval --weights t5 --data pairs.tsv --config a.toml").status == 0);
   for (const auto& [text, cause] :
        std::map<std::string, std::string>{{"\noptimizer = sgd", "a.toml:2: it is not valid TOML"},
@@ -46,7 +46,8 @@ TEST_CASE("a T5 run tells its columns, and eval finds its data and its template"
   write_file(place.folder / "qa.csv", "id,question,context,answer\n1,one,two,eins\n2,six,ten,ЖЖЖ\n3,no,five,nein\n");
   place.check_refused("t5 train --weights t5 --data qa.csv", 1, {"(id, question, context, answer)", "--source"});
   const Finished training = place.run(
-      "t5 train --weights t5 --data qa.csv --source '{question} / {context}' --steps 1 --max-target-length 8 --out run "
+      "t5 train --weights t5 --data qa.csv --source '{question} / {context}' --steps 1 --keep-vocabulary "
+      "--max-target-length 8 --out run "
       "--json");
   const Json split = training.json()["data"]["splits"]["training"];
   CHECK(split["source_columns"] == Json{"question", "context"});

@@ -57,12 +57,15 @@ TEST_CASE("each fault in a T5's files has its own message", "[program]") {
   place.add_t5([](hs::StateDict& weights) { weights["decoder.final_layer_norm.weight"] = hs::ones({9}); });
   refuses({"decoder.final_layer_norm.weight has shape (9)", "(8)"});
   place.add_t5();
+  write_file(place.folder / "t5/tokenizer.json", "<html>");
+  refuses({"tokenizer.json", "not a tokenizer"});
+  fs::remove(place.folder / "t5/tokenizer.json");
   write_file(place.folder / "t5/spiece.model", "<html>");
   refuses({"spiece.model", "not a SentencePiece model"});
   fs::remove(place.folder / "t5/spiece.model");
   refuses({"the tokenizer is missing"});
-  fs::rename(place.folder / "t5/model.safetensors", place.folder / "t5/pytorch_model.bin");
-  refuses({"only pytorch_model.bin", "save_pretrained"});
+  fs::rename(place.folder / "t5/model.safetensors", place.folder / "t5/tf_model.h5");
+  refuses({"no model.safetensors", "tf_model.h5"});
   write_file(place.folder / "t5/config.json", R"({"model_type": "bert"})");
   refuses({"not a T5", "bert"});
   place.check_refused("t5 train", 1, {"google-t5/t5-small", "HF_HUB_OFFLINE", "--weights none"});

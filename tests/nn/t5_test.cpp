@@ -190,4 +190,52 @@ TEST_CASE("a config says whether the decoder's output is scaled as transformers 
   check_error([&] { scales(R"(, "d_model": "wide")"); }, {"config.json", "d_model"});
 }
 
+TEST_CASE("generation follows its penalty, its bans and its least length", "[device]") {
+  FOR_EACH_DEVICE();
+  hs::nn::T5 model(small_t5("gated-gelu"));
+  model.eval();
+  const Tensor source = hs::narrow(t5_sources(), 0, 0, 1);
+  Tokens expected = {0};
+  while (expected.size() <= 12) {
+    const Tensor logits = model(source, hs::tensor(expected, {1, std::ssize(expected)}));
+    Values scores = hs::select(hs::select(logits, 0, 0), 0, -1).to_vector<double>();
+    for (std::int64_t token = 0; token < 24; ++token) {
+      if (std::ranges::count(expected, token) > 0) scores[token] *= scores[token] < 0 ? 1.2 : 1 / 1.2;
+    }
+    for (std::size_t i = 1; i < expected.size(); ++i) {
+      if (expected[i - 1] == expected.back()) scores[expected[i]] = -inf;
+    }
+    scores[1] = scores[5] = -inf;
+    expected.push_back(std::ranges::max_element(scores) - scores.begin());
+  }
+  expected.erase(expected.begin());
+  model.to(device);
+  const hs::nn::GenerateOptions options{
+      .max_length = 12, .min_length = 12, .repetition_penalty = 1.2, .no_repeat_ngram = 2, .banned_tokens = {5}};
+  CHECK(model.generate(hs::to(source, device), options)[0] == expected);
+}
+
+TEST_CASE("sampled tokens come as often as the temperature and the cuts say") {
+  hs::manual_seed(0);
+  hs::nn::T5 model(small_t5("gated-gelu"));
+  model.eval();
+  constexpr std::int64_t draws = 2000;
+  const Tensor source = hs::narrow(t5_sources(), 0, 0, 1);
+  const auto [scores, tokens] = hs::topk(hs::tensor(next_scores(model, source, {}), {24}), 6);
+  const Values of_six = hs::softmax(scores / 0.5, 0).to_vector<double>();
+  Values expected(24);
+  double held = 0;
+  for (std::size_t i = 0; held < 0.8; held += of_six[i++]) expected[tokens.to_vector<std::int64_t>()[i]] = of_six[i];
+  Values counts(24);
+  for (const Tokens& answer :
+       model.generate(hs::index_select(source, 0, hs::zeros({draws}, {.dtype = hs::int64})),
+                      {.max_length = 1, .sample = true, .temperature = 0.5, .top_k = 6, .top_p = 0.8})) {
+    ++counts[answer.empty() ? 1 : answer[0]];
+  }
+  for (std::size_t token = 0; token < 24; ++token) {
+    const double share = expected[token] / held;
+    check_close(counts[token], draws * share, 4 * std::sqrt(draws * share * (1 - share)));
+  }
+}
+
 }  // namespace test

@@ -39,10 +39,11 @@ struct OptimizerFlags {
   std::string name = "sgd";
   std::optional<double> lr = {};
   std::optional<double> weight_decay = {};
-  double clip = 0;
+  std::optional<double> clip = {};
   std::vector<std::string> no_decay = {};
   /// Those globs are for several models, so some may match nothing in this one.
   bool is_no_decay_shared = false;
+  std::optional<double> layer_decay = {};
 
   std::optional<double> momentum = {};
   std::optional<double> dampening = {};
@@ -69,6 +70,18 @@ struct PrecisionFlags {
   std::optional<std::int64_t> growth_interval = {};
 };
 
+/// What is not given is as the weights' generation_config.json says.
+struct GenerationFlags {
+  std::optional<std::int64_t> beams = {};
+  std::optional<double> length_penalty = {};
+  std::optional<double> repetition_penalty = {};
+  std::optional<std::int64_t> no_repeat_ngram = {};
+  std::optional<bool> sample = {};
+  std::optional<double> temperature = {};
+  std::optional<std::int64_t> top_k = {};
+  std::optional<double> top_p = {};
+};
+
 struct Flags {
   /// For a shell: what would repeat this run, in another folder.
   std::string command;
@@ -90,6 +103,7 @@ struct Flags {
   std::string valid;
   std::string weights = "none";
   std::string out;
+  std::string output;
   bool resume = false;
   std::vector<std::string> files;
   std::string workload;
@@ -105,13 +119,16 @@ struct Flags {
   double save_minutes = 5;
   std::optional<std::int64_t> patience;
   bool no_shuffle = false;
-  double label_smoothing = 0;
+  std::string best = "loss";
+  std::optional<double> label_smoothing;
   std::vector<std::string> freeze;
   bool recompute = false;
 
   data::ImageOptions images;
   std::optional<std::int64_t> image_size;
   bool no_augment = false;
+  std::optional<bool> keep_statistics;
+  bool class_weights = false;
 
   data::PairOptions table;
   std::vector<std::string> texts;
@@ -120,7 +137,8 @@ struct Flags {
   std::optional<double> dropout;
   std::optional<std::int64_t> max_length;
   std::optional<std::int64_t> max_target_length;
-  std::int64_t beams = 1;
+  bool keep_vocabulary = false;
+  GenerationFlags generation;
 };
 
 }  // namespace halfstep::app

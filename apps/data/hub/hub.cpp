@@ -12,6 +12,7 @@
 #include <regex>
 #include <thread>
 
+#include "halfstep/apps/data/folders.h"
 #include "halfstep/apps/data/hub/blob.h"
 #include "halfstep/apps/data/hub/http.h"
 #include "halfstep/apps/data/text/text_file.h"
@@ -89,7 +90,7 @@ std::string either(http::Reply& reply, const char* linked, const char* own) {
 bool is_model_id(const std::string& name) {
   const std::size_t slash = name.find('/');
   return is_plain_name(name.substr(0, slash)) && is_plain_name(name.substr(slash + 1)) &&
-         !name.ends_with(".safetensors") && !fs::exists(name.substr(0, slash));
+         !has_extension(name, {".safetensors", ".pth", ".pt", ".bin", ".ckpt"}) && !fs::exists(name.substr(0, slash));
 }
 
 HubModel::HubModel(std::string id, DownloadProgress progress) : id_(std::move(id)), progress_(std::move(progress)) {

@@ -6,7 +6,7 @@
 
 #include "halfstep/apps/data/folders.h"
 #include "halfstep/apps/data/images/label_table.h"
-#include "halfstep/apps/data/text/table.h"
+#include "halfstep/apps/data/tables/table.h"
 #include "halfstep/core/check.h"
 
 namespace halfstep::data {
@@ -59,10 +59,7 @@ ImageSource classes_in(const ImageTree& tree, std::vector<std::string>& notes) {
   if (tree.loose() > 0) {
     notes.push_back(fmt::format("{}: images in no class folder are passed over: {}", tree.path.string(), tree.loose()));
   }
-  if (!tree.other_files.empty()) {
-    notes.push_back(fmt::format("{}: files that are no images are passed over: {} ({})", tree.path.string(),
-                                tree.other_files.size(), names_of(tree.other_files)));
-  }
+  note_other_files(tree, notes);
   return source_of_files(tree.path.string(), std::move(files), labels, labels);
 }
 

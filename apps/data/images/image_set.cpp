@@ -64,6 +64,7 @@ ImageSet::ImageSet(ImageSource source, const Framing& framing, const ImageSetOpt
     entries_[i].problem.empty() ? readable_.push_back(i) : problems_.push_back(entries_[i].problem);
   }
   const std::size_t bad = problems_.size();
+  if (options.skip_any && !readable_.empty()) return;
   if (bad <= readable_.size() && (bad <= 5 || 10 * bad <= entries_.size())) return;
   if (entries_.size() == 1) fail("{}", problems_[0]);
   std::string first;

@@ -43,6 +43,8 @@ struct ImageSetOptions {
   std::optional<std::int64_t> cache_bytes = {};
   /// It is called on the constructor's thread.
   std::function<void(std::int64_t done)> progress = {};
+  /// It throws only if no image can be read.
+  bool skip_any = false;
 };
 
 /// The shorter side that the source's images typically have, up to 224.
@@ -57,6 +59,9 @@ class ImageSet {
   /// The indices of those that could be read, and a message for each of the others.
   const std::vector<std::int64_t>& readable() const { return readable_; }
   const std::vector<std::string>& problems() const { return problems_; }
+
+  /// It is empty for one that was read.
+  const std::string& problem(std::int64_t index) const { return entries_[index].problem; }
 
   Normalisation measure(std::span<const std::int64_t> indices) const;
   /// Changes if any of their pixels or labels does.

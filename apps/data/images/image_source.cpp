@@ -8,11 +8,11 @@
 #include <utility>
 
 #include "halfstep/apps/data/folders.h"
-#include "halfstep/apps/data/images/cifar.h"
 #include "halfstep/apps/data/images/class_folders.h"
-#include "halfstep/apps/data/images/idx.h"
+#include "halfstep/apps/data/images/formats/cifar.h"
+#include "halfstep/apps/data/images/formats/idx.h"
 #include "halfstep/apps/data/images/label_table.h"
-#include "halfstep/apps/data/text/table.h"
+#include "halfstep/apps/data/tables/table.h"
 #include "halfstep/apps/data/text/text_file.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/io/file.h"
@@ -87,6 +87,21 @@ ImageSplits open_images(const fs::path& path, const ImageOptions& options) {
   std::vector<fs::path> idx_files = entries_of(path);
   std::erase_if(idx_files, [](const fs::path& entry) { return !is_idx_of(entry, "images"); });
   return idx_files.empty() ? open_image_folder(path, options) : open_idx_folder(path, idx_files);
+}
+
+ImageSplits open_unlabelled(const std::vector<std::string>& paths, const ImageOptions& options) {
+  if (paths.size() == 1 && is_table_name(paths[0])) return open_label_table(paths[0], options, /*has_labels=*/false);
+  ImageSplits splits;
+  std::vector<fs::path> files;
+  for (const std::string& path : paths) {
+    std::error_code broken;
+    const ImageTree tree = fs::is_directory(path, broken) ? ImageTree::scan(path) : ImageTree{path, {path}};
+    require(!tree.images.empty(), "{}: no images were found. {}", path, tree.description());
+    files.insert(files.end(), tree.images.begin(), tree.images.end());
+    note_other_files(tree, splits.notes);
+  }
+  splits.train = source_of_files(list_of(paths), files, std::vector<std::string>(files.size()), {""});
+  return splits;
 }
 
 std::string class_name(const std::string& name) {

@@ -4,14 +4,17 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "halfstep/apps/data/images/image.h"
-#include "halfstep/apps/data/text/table_options.h"
+#include "halfstep/apps/data/tables/table_options.h"
 
 namespace halfstep::data {
+
+struct Table;
 
 struct ImageSource {
   /// For messages.
@@ -25,6 +28,10 @@ struct ImageSource {
   bool has_glyphs = false;
   /// It may be called from several threads. `least_side` is as for `read_image`.
   std::function<Image(std::int64_t index, std::int64_t least_side)> read = {};
+  /// Empty if the images are not files.
+  std::vector<std::filesystem::path> files = {};
+  /// For the program's own use: a table with a row for each file.
+  std::shared_ptr<const Table> table = {};
 };
 
 struct ImageSplits {
@@ -52,6 +59,12 @@ inline constexpr const char* sample_name = "fashion-mnist-sample";
 /// Opens a folder of class folders, perhaps under `train` and `val`; a table of files and labels, or its folder; a
 /// folder of IDX or CIFAR files; one such file; or the sample. With a single split, that is `train`.
 ImageSplits open_images(const std::filesystem::path& path, const ImageOptions& options = {});
+
+/// Images with no labels: files, all those under folders, or those that a table names. Every label is 0.
+ImageSplits open_unlabelled(const std::vector<std::string>& paths, const ImageOptions& options = {});
+
+/// ImageNet's 1,000 classes in their usual order: each one's WordNet id, and its name.
+const std::vector<std::pair<std::string, std::string>>& imagenet_classes();
 
 /// In UTF-8 with composed accents, so that a class is the same on every system. Other bytes are taken for Latin-1.
 std::string class_name(const std::string& name);

@@ -6,7 +6,8 @@
 #include <set>
 
 #include "halfstep/apps/data/folders.h"
-#include "halfstep/apps/data/images/decode.h"
+#include "halfstep/apps/data/images/formats/decode.h"
+#include "halfstep/apps/data/tables/table.h"
 #include "halfstep/apps/data/text/text_file.h"
 #include "halfstep/core/check.h"
 
@@ -71,6 +72,13 @@ std::string ImageTree::description() const {
   return text.empty() ? "It is empty." : "It holds:" + text;
 }
 
+void note_other_files(const ImageTree& tree, std::vector<std::string>& notes) {
+  if (!tree.other_files.empty()) {
+    notes.push_back(fmt::format("{}: files that are no images are passed over: {} ({})", tree.path.string(),
+                                tree.other_files.size(), names_of(tree.other_files)));
+  }
+}
+
 SplitName split_name(const std::string& name) {
   static const std::regex word("(train(?:ing)?)|(val(?:id(?:ation)?)?|dev)|(test(?:ing)?)|(pred(?:ict(?:ions?)?)?)");
   static const std::regex filler("data|set|images?|imgs?|labels?|split|[^a-z]");
@@ -90,6 +98,10 @@ ImageSource source_of_files(std::string name, std::vector<fs::path> files, const
     if (numbers.try_emplace(label, std::ssize(numbers)).second) source.classes.push_back(label);
   }
   for (const std::string& label : labels) source.labels.push_back(numbers.at(label));
+  Table table{source.name, {"file"}, 1};
+  for (const fs::path& file : files) table.rows.push_back({0, {file.string()}});
+  source.table = std::make_shared<Table>(std::move(table));
+  source.files = files;
   source.read = [files = std::move(files)](std::int64_t index, std::int64_t least_side) {
     return read_image(files[index], least_side);
   };

@@ -26,6 +26,8 @@ struct ImageTree {
   std::vector<ImageTree> folders = {};
 };
 
+void note_other_files(const ImageTree& tree, std::vector<std::string>& notes);
+
 enum class SplitKind : std::uint8_t { none, train, validation, test, unlabelled };
 
 struct SplitName {

@@ -1,7 +1,5 @@
 #include "halfstep/apps/data/images/label_table.h"
 
-#include <utf8proc.h>
-
 #include <algorithm>
 #include <map>
 #include <memory>
@@ -9,7 +7,7 @@
 #include <unordered_map>
 
 #include "halfstep/apps/data/folders.h"
-#include "halfstep/apps/data/text/table.h"
+#include "halfstep/apps/data/tables/table.h"
 #include "halfstep/apps/data/text/text_file.h"
 #include "halfstep/core/check.h"
 
@@ -96,9 +94,7 @@ std::size_t find_label_column(const Table& table, std::size_t images, const Imag
 void check_spelling(const std::string& file, const std::vector<std::string>& labels) {
   std::map<std::string, std::string> spellings;
   for (const std::string& label : std::set(labels.begin(), labels.end())) {
-    const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> folded(
-        utf8proc_NFKC_Casefold(reinterpret_cast<const utf8proc_uint8_t*>(label.c_str())), std::free);
-    std::string key = folded ? reinterpret_cast<const char*>(folded.get()) : label;
+    std::string key = case_folded(label);
     key.erase(key.ends_with(".0") ? key.size() - 2 : key.find_last_not_of(". ") + 1);
     const auto [first, is_new] = spellings.try_emplace(key, label);
     require(is_new || (key.size() <= 2 && !is_number(key)),
@@ -108,7 +104,8 @@ void check_spelling(const std::string& file, const std::vector<std::string>& lab
 }
 
 struct Labelled {
-  Labelled(Table table, const ImageTree& tree, const ImageFinder& finder, const ImageOptions& options)
+  Labelled(Table table, const ImageTree& tree, const ImageFinder& finder, const ImageOptions& options,
+           bool has_labels = true)
       : name(table.file) {
     std::optional<std::size_t> images = find_image_column(table, finder);
     if (table.names.empty()) {
@@ -121,17 +118,19 @@ struct Labelled {
       fail("{}: no column names the images under {}. Give their folder with --images. {}", name, tree.path.string(),
            table.description());
     }
-    const std::size_t label_column = find_label_column(table, *images, options);
+    const std::size_t label_column = has_labels ? find_label_column(table, *images, options) : *images;
     notes = table.notes;
-    notes.push_back(fmt::format("{}: the images are in {} and the labels in {}", name, table.name_of(*images),
-                                table.name_of(label_column)));
-    const SplitKind own = split_name(table_stem(name)).kind;
+    notes.push_back(fmt::format("{}: the images are in {}{}", name, table.name_of(*images),
+                                has_labels ? " and the labels in " + table.name_of(label_column) : ""));
+    SplitKind own = split_name(table_stem(name)).kind;
+    if (own == SplitKind::none) own = has_labels ? SplitKind::train : SplitKind::test;
+    const std::vector<Record> all = std::exchange(table.rows, {});
     std::map<fs::path, std::string> known;
-    for (const Record& row : table.rows) {
+    for (const Record& row : all) {
       const std::string cell = table.text(row, *images);
-      const std::string label = class_name(table.text(row, label_column));
-      if (cell.empty() || label.empty()) continue;
-      const std::vector<fs::path> found = finder.find(cell, own == SplitKind::none ? SplitKind::train : own);
+      const std::string label = has_labels ? class_name(table.text(row, label_column)) : "";
+      if (has_labels && (cell.empty() || label.empty())) continue;
+      const std::vector<fs::path> found = finder.find(cell, own);
       if (found.size() > 1) {
         fail("{}:{}: '{}' may be {} or {}. Give the images' folder with --images.", name, row.line, cell,
              found[0].string(), found[1].string());
@@ -140,16 +139,18 @@ struct Labelled {
       const auto [earlier, is_new] = known.try_emplace(file, label);
       require(earlier->second == label, "{}:{}: '{}' has the labels '{}' and '{}', and an image can have only one.",
               name, row.line, cell, earlier->second, label);
-      if (!is_new) continue;
+      if (!is_new && has_labels) continue;
       files.push_back(file);
       labels.push_back(label);
+      table.rows.push_back(row);
     }
     require(!files.empty(), "{}: it holds no row with both an image and a label", name);
     check_spelling(name, labels);
-    if (files.size() < table.rows.size()) {
+    if (files.size() < all.size()) {
       notes.push_back(fmt::format("{}: rows that lack an image or a label, or repeat another, are left out: {}", name,
-                                  table.rows.size() - files.size()));
+                                  all.size() - files.size()));
     }
+    rows = std::make_shared<Table>(std::move(table));
   }
 
   bool agrees_with_folders(const ImageTree& tree) const {
@@ -165,6 +166,7 @@ struct Labelled {
   std::vector<fs::path> files;
   std::vector<std::string> labels;
   std::vector<std::string> notes;
+  std::shared_ptr<const Table> rows;
 };
 
 ImageSplits splits_of(const std::vector<Labelled>& parts, const ImageTree& tree) {
@@ -172,24 +174,25 @@ ImageSplits splits_of(const std::vector<Labelled>& parts, const ImageTree& tree)
   std::set<fs::path> unused(tree.images.begin(), tree.images.end());
   for (const Labelled& part : parts) {
     const std::set<std::string> classes(part.labels.begin(), part.labels.end());
-    (&part == parts.data() ? splits.train : splits.validation.emplace()) =
-        source_of_files(part.name, part.files, part.labels, {classes.begin(), classes.end()});
+    ImageSource& source = &part == parts.data() ? splits.train : splits.validation.emplace();
+    source = source_of_files(part.name, part.files, part.labels, {classes.begin(), classes.end()});
+    source.table = part.rows;
     splits.notes.insert(splits.notes.end(), part.notes.begin(), part.notes.end());
     for (const fs::path& file : part.files) unused.erase(file);
   }
   if (!unused.empty()) {
-    splits.notes.push_back(fmt::format("{}: images with no label are passed over: {}, such as {}", tree.path.string(),
-                                       unused.size(), unused.begin()->string()));
+    splits.notes.push_back(fmt::format("{}: images that no row names are passed over: {}, such as {}",
+                                       tree.path.string(), unused.size(), unused.begin()->string()));
   }
   return splits;
 }
 
 }  // namespace
 
-ImageSplits open_label_table(const fs::path& file, const ImageOptions& options) {
+ImageSplits open_label_table(const fs::path& file, const ImageOptions& options, bool has_labels) {
   const fs::path own_folder = file.has_parent_path() ? file.parent_path() : ".";
   const ImageTree tree = ImageTree::scan(options.images.empty() ? own_folder : options.images);
-  return splits_of({Labelled(read_table(file, options.table), tree, ImageFinder(tree), options)}, tree);
+  return splits_of({Labelled(read_table(file, options.table), tree, ImageFinder(tree), options, has_labels)}, tree);
 }
 
 std::optional<ImageSplits> open_label_tables(const ImageTree& tree, const std::vector<fs::path>& tables,

@@ -7,8 +7,8 @@
 
 namespace halfstep::data {
 
-/// Its images lie under its own folder, unless the options name another.
-ImageSplits open_label_table(const std::filesystem::path& file, const ImageOptions& options);
+/// Its images lie under its own folder, unless the options name another. With no labels, every row is kept.
+ImageSplits open_label_table(const std::filesystem::path& file, const ImageOptions& options, bool has_labels = true);
 
 /// From those of `tables` that name images of the tree, or nothing if none does. If the tree's folders
 /// `may_be_classes`, it gives nothing for a table that agrees with them, and throws for one that does not.

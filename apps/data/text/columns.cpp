@@ -98,7 +98,8 @@ void find_header(Table& table, const PairOptions& options) {
     // Below a row that is as wide, usual names may as well be an entry in a list of words.
     const bool is_on_top = i == first || table.rows[i - 1].filled() < table.rows[i].filled();
     const bool is_from_pandas = i == first && (all == "0, 1" || all == ", 0, 1");
-    if (is_on_top && (usual.size() >= 2 || is_from_pandas)) return table.start_at(i, true);
+    if (is_on_top && (usual.size() >= std::min<std::size_t>(header.names.size(), 2) || is_from_pandas))
+      return table.start_at(i, true);
     const auto is_long = [](const std::string& word) { return word.size() > 3; };
     const auto has_side = [](const std::string& word) { return role_of(word) != Role::language; };
     const bool may_be_header =
@@ -154,17 +155,17 @@ std::string Template::fill(const Table& table, const Record& row) const {
   return has_any ? std::string(trimmed(text)) : "";
 }
 
-Columns choose_columns(Table& table, const PairOptions& options) {
+Columns choose_columns(Table& table, const PairOptions& options, bool needs_target) {
   require(options.source.empty() || options.source_column.empty(), "Give --source or --source-column, and not both.");
   if (table.names.empty()) find_header(table, options);
-  require(table.width > 1,
+  require(table.width > 1 || !needs_target,
           "{}: it needs a tab, comma or semicolon between each source and its target, or --delimiter to name another "
           "character. {}",
           table.file, table.description());
   Template source = options.source.empty() ? Template() : Template::parse(options.source, table);
   if (!options.source_column.empty()) source.columns = {table.column("--source-column", options.source_column)};
   std::vector<std::size_t> target;
-  if (!options.target_column.empty()) target = {table.column("--target-column", options.target_column)};
+  if (!options.target_column.empty() && needs_target) target = {table.column("--target-column", options.target_column)};
 
   const auto name = [&](std::size_t i) { return table.names.empty() ? std::string() : table.names[i]; };
   std::vector<std::size_t> rest = table.usable_columns();
@@ -185,6 +186,11 @@ Columns choose_columns(Table& table, const PairOptions& options) {
   if (source.columns.empty()) source.columns = has_both ? named("source") : with_role(Role::source);
   if (target.empty()) target = has_both ? named("target") : with_role(Role::target);
   const std::vector<std::size_t> others = those([](std::size_t /*column*/) { return true; });
+  if (!needs_target && source.columns.empty()) {
+    const std::vector<std::size_t> texts = those([&](std::size_t i) { return role_of(name(i)) != Role::id; });
+    if (texts.size() == 1) source.columns = texts;
+  }
+  if (!needs_target && source.columns.size() + 1 == source.texts.size()) return {source, std::nullopt};
   const std::size_t lacking = (source.columns.empty() ? 1 : 0) + (target.empty() ? 1 : 0);
   const bool is_by_place = lacking > 0 && others.size() == lacking && with_role(Role::id).empty();
   if (is_by_place && source.columns.empty()) source.columns = {others.front()};

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "halfstep/apps/data/tables/table.h"
 #include "halfstep/apps/data/text/pairs.h"
-#include "halfstep/apps/data/text/table.h"
 
 namespace halfstep::data {
 
@@ -25,10 +25,10 @@ struct Template {
 
 struct Columns {
   Template source;
-  std::size_t target;
+  std::optional<std::size_t> target;
 };
 
 /// Settles where the table starts, too. It throws if that or the columns are in doubt.
-Columns choose_columns(Table& table, const PairOptions& options);
+Columns choose_columns(Table& table, const PairOptions& options, bool needs_target);
 
 }  // namespace halfstep::data

@@ -24,12 +24,12 @@ void note_columns(const Table& table, const Columns& columns, Pairs& pairs) {
     pairs.source_columns.push_back(key_of(i));
     sources.push_back(table.name_of(i));
   }
-  pairs.target_column = key_of(columns.target);
+  if (columns.target) pairs.target_column = key_of(*columns.target);
   for (const std::size_t i : table.usable_columns()) {
     if (i != columns.target && std::ranges::count(columns.source.columns, i) == 0) unused.push_back(table.name_of(i));
   }
-  pairs.notes.push_back(fmt::format("{}: the source is {} and the target {}{}{}", table.file, list_of(sources),
-                                    table.name_of(columns.target),
+  pairs.notes.push_back(fmt::format("{}: the source is {}{}{}{}", table.file, list_of(sources),
+                                    columns.target ? " and the target " + table.name_of(*columns.target) : "",
                                     table.names.empty() ? "; no row is taken for a header" : "",
                                     unused.empty() ? "" : "; not used: " + list_of(unused)));
 }
@@ -47,22 +47,42 @@ std::uint32_t digest_of(const std::vector<Pair>& pairs) {
 }
 
 Pairs read_pairs(const fs::path& file, const PairOptions& options) {
-  Table table = read_table(file, {options.encoding, options.delimiter, options.quoted});
-  const Columns columns = choose_columns(table, options);
+  Table table = read_table(file, {options.encoding, options.delimiter, options.quoted, options.keep_rows});
+  const Columns columns = choose_columns(table, options, /*needs_target=*/true);
   Pairs result{.name = table.file, .notes = table.notes};
   note_columns(table, columns, result);
   std::vector<std::size_t> incomplete;
-  for (Record& row : table.rows) {
-    Pair pair{columns.source.fill(table, row), table.text(row, columns.target)};
-    pair.source.empty() || pair.target.empty() ? incomplete.push_back(row.line)
-                                               : result.pairs.push_back(std::move(pair));
-    row.cells.clear();
+  std::vector<Record> kept;
+  for (Record& record : table.rows) {
+    Record row = std::move(record);
+    Pair pair{columns.source.fill(table, row), table.text(row, columns.target.value_or(0))};
+    if (pair.source.empty() || pair.target.empty()) {
+      incomplete.push_back(row.line);
+      continue;
+    }
+    result.pairs.push_back(std::move(pair));
+    if (options.keep_rows) kept.push_back(std::move(row));
   }
   require(!result.pairs.empty(), "{}: it holds no row with both a source and a target", table.file);
   if (!incomplete.empty()) {
     result.notes.push_back(fmt::format("{}: rows with an empty source or target are left out: {}, from line {} on",
                                        table.file, incomplete.size(), incomplete[0]));
   }
+  table.rows = std::move(kept);
+  if (options.keep_rows) result.table = std::make_shared<Table>(std::move(table));
+  return result;
+}
+
+Pairs read_sources(const fs::path& file, const PairOptions& options) {
+  // In plain text, commas part no columns.
+  const std::optional<char> delimiter =
+      has_extension(file, {".txt"}) ? options.delimiter.value_or('\t') : options.delimiter;
+  const auto table =
+      std::make_shared<Table>(read_table(file, {options.encoding, delimiter, options.quoted, options.keep_rows}));
+  const Columns columns = choose_columns(*table, options, /*needs_target=*/false);
+  Pairs result{.name = table->file, .notes = table->notes, .table = table};
+  note_columns(*table, columns, result);
+  for (const Record& row : table->rows) result.pairs.push_back({columns.source.fill(*table, row), ""});
   return result;
 }
 

@@ -2,12 +2,15 @@
 #pragma once
 
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace halfstep::data {
+
+struct Table;
 
 struct Pair {
   std::string source;
@@ -25,6 +28,8 @@ struct Pairs {
   /// The names or numbers of the columns that were chosen.
   std::vector<std::string> source_columns = {};
   std::string target_column = {};
+  /// For the program's own use: with `keep_rows`, the table, with a row for each pair.
+  std::shared_ptr<const Table> table = {};
 };
 
 struct PairOptions {
@@ -38,12 +43,16 @@ struct PairOptions {
   std::optional<bool> quoted = {};
   /// In place of `source_column`, a text with columns in braces: "question: {question} context: {context}".
   std::string source = {};
+  bool keep_rows = false;
 };
 
 /// Changes if any text does.
 std::uint32_t digest_of(const std::vector<Pair>& pairs);
 
 Pairs read_pairs(const std::filesystem::path& file, const PairOptions& options = {});
+
+/// The same for a table that may have no targets. Every row gives a pair, whose target is empty.
+Pairs read_sources(const std::filesystem::path& file, const PairOptions& options = {});
 
 struct PairSplits {
   Pairs train;

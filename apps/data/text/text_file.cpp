@@ -1,6 +1,7 @@
 #include "halfstep/apps/data/text/text_file.h"
 
 #include <iconv.h>
+#include <utf8proc.h>
 #include <zlib.h>
 
 #include <algorithm>
@@ -106,6 +107,12 @@ std::string ascii_lower(std::string_view text) {
   std::string lower(text);
   for (char& c : lower) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
   return lower;
+}
+
+std::string case_folded(const std::string& text) {
+  const std::unique_ptr<utf8proc_uint8_t, void (*)(void*)> folded(
+      utf8proc_NFKC_Casefold(reinterpret_cast<const utf8proc_uint8_t*>(text.c_str())), std::free);
+  return folded ? reinterpret_cast<const char*>(folded.get()) : text;
 }
 
 bool is_number(std::string_view text) {

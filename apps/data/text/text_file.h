@@ -23,6 +23,8 @@ std::size_t count_line_ends(std::string_view text);
 
 std::string_view trimmed(std::string_view text);
 std::string ascii_lower(std::string_view text);
+/// For comparing: in lower case, with each character in its plain form, by Unicode's rules.
+std::string case_folded(const std::string& text);
 /// Whether it is from one to nine digits.
 bool is_number(std::string_view text);
 /// The first dozen, for a message.

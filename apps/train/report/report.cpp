@@ -6,61 +6,26 @@
 #include <sstream>
 
 #include "halfstep/apps/train/report/chart.h"
-#include "halfstep/apps/train/terminal.h"
+#include "halfstep/apps/train/report/html.h"
 #include "halfstep/core/check.h"
 
 namespace halfstep::train {
 namespace {
 
-constexpr const char* report_style = R"(
-:root { color-scheme: light dark; --ink: #1d232b; --dim: #5d6875; --line: #dde2e8; --panel: #f4f6f9; --page: #fff; }
-@media (prefers-color-scheme: dark) { :root { --ink: #e4e8ee; --dim: #9aa5b3; --line: #343c47; --panel: #1e242c; --page: #14181e; } }
-body { font: 15px/1.5 system-ui, sans-serif; color: var(--ink); background: var(--page); max-width: 1200px; margin: auto; padding: 16px; }
-h1 { font-size: 24px; margin: 0; } h2 { font-size: 18px; margin: 28px 0 6px; }
-p { color: var(--dim); margin: 4px 0 12px; overflow-wrap: anywhere; }
-pre, .tiles div { background: var(--panel); border-radius: 6px; padding: 8px 12px; }
-pre { white-space: pre-wrap; overflow-wrap: anywhere; }
-.tiles { display: grid; grid-template-columns: repeat(auto-fit, minmax(130px, 1fr)); gap: 8px; color: var(--dim); }
-.tiles b { display: block; font-size: 20px; color: var(--ink); }
-.charts { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(330px, 100%), 1fr)); gap: 20px; margin-top: 24px; }
-figure { margin: 0; } figcaption span { margin-left: 12px; font-size: 13px; white-space: nowrap; }
-figcaption span::before { content: "\25A0  "; }
-svg text { font-size: 12px; fill: var(--dim); } svg .grid { stroke: var(--line); }
-svg g { fill: currentColor; } svg g polyline, svg g path { fill: none; stroke: currentColor; stroke-width: 1.6; stroke-linejoin: round; }
-.s0 { color: #2f7de1; } .s1 { color: #dd6b20; } .band { color: #2f9e63; } svg .band { fill: currentColor; opacity: .14; }
-.scroll { overflow-x: auto; } table { border-collapse: collapse; font-size: 13px; }
-th, td { text-align: left; padding: 3px 12px 3px 0; border-bottom: 1px solid var(--line); white-space: nowrap; }
-.texts { width: 100%; table-layout: fixed; font-size: 14px; } .texts tr > * { white-space: normal; overflow-wrap: anywhere; vertical-align: top; }
-.matrix td { text-align: center; min-width: 28px; padding: 3px; }
-.matrix th { max-width: 12em; max-height: 12em; overflow: hidden; text-overflow: ellipsis; }
-.matrix tr:first-child th { writing-mode: vertical-rl; text-align: right; padding: 4px 0; }
-)";
-
-std::string escaped(const std::string& text) {
-  std::string safe;
-  for (const char c : printable(text)) {
-    const bool is_markup = std::string_view("<>&\"'").find(c) != std::string_view::npos;
-    safe += is_markup ? fmt::format("&#{};", static_cast<int>(c)) : std::string{c};
-  }
-  return safe;
-}
-
-/// The first row is the header.
-std::string html_table(const std::vector<std::vector<std::string>>& rows, const char* style) {
-  std::string html;
-  for (const auto& row : rows) {
-    const char* tag = html.empty() ? "th" : "td";
-    html += "<tr>";
-    for (const std::string& cell : row) html += fmt::format("<{0}>{1}</{0}>", tag, escaped(cell));
-    html += "</tr>\n";
-  }
-  return fmt::format(R"(<div class="scroll"><table class="{}">{}</table></div>)", style, html);
-}
-
 std::string samples_section(const std::vector<Sample>& samples) {
-  std::vector<std::vector<std::string>> rows = {{"Source", "The model gives", "Wanted"}};
+  TextRows rows = {{"Source", "The model gives", "Wanted"}};
   for (const Sample& sample : samples) rows.push_back({sample.source, sample.output, sample.target});
   return "<h2>Sample translations</h2>" + html_table(rows, "texts");
+}
+
+std::string classes_section(const Validation& validation) {
+  TextRows rows = {{"Class", "Examples", "Precision", "Recall", "F1"}};
+  for (const ClassScore& score : class_scores(validation)) {
+    rows.push_back({validation.classes[score.index], std::to_string(score.examples),
+                    fmt::format("{:.3f}", score.precision), fmt::format("{:.3f}", score.recall),
+                    fmt::format("{:.3f}", score.f1)});
+  }
+  return "<h2>Classes</h2>" + html_table(rows, "classes");
 }
 
 std::string confusion_section(const Validation& validation) {
@@ -70,8 +35,6 @@ std::string confusion_section(const Validation& validation) {
   std::vector<double> totals(classes.size());
   std::vector<double> mistakes(classes.size());
   for (const auto& [truth, predicted, count] : validation.confusion) {
-    require(truth >= 0 && truth < std::ssize(classes), "fit: a validation's confusion has class {}, but it names {}",
-            truth, classes.size());
     totals[truth] += cells[{truth, predicted}] = static_cast<double>(count);
     if (truth != predicted) mistakes[truth] += static_cast<double>(count);
   }
@@ -119,19 +82,27 @@ std::string charts_section(const Report& report) {
     return report.history.contains(metric) ? Series{name, style, report.history.at(metric)} : Series{name};
   };
   const auto validated = [&](const std::string& metric) {
-    return series("validation", "validation " + metric, Style::dotted_line);
+    Series all = series("validation", "validation " + metric, Style::dotted_line);
+    if (report.before && (metric == "loss" || report.before->measures.contains(metric))) {
+      all.points.insert(all.points.begin(),
+                        {0, metric == "loss" ? report.before->loss : report.before->measures.at(metric)});
+    }
+    return all;
   };
   std::string html = Chart{"Loss", {series("training", "loss"), validated("loss")}}.html();
   for (const auto& [name, value] : report.validation.measures) {
-    std::string title = name == "bleu" ? "BLEU" : escaped(name);
-    std::ranges::replace(title, '_', ' ');
-    html += Chart{"Validation " + title, {validated(name)}}.html();
+    html += Chart{"Validation " + title_of(name), {validated(name)}}.html();
   }
+  const Series scales = series("scale", "loss_scale");
+  const bool is_fp16 = report.precision == "fp16";
+  const bool is_scaled =
+      is_fp16 || std::ranges::any_of(scales.points, [](const auto& point) { return point.second != 1; });
   const Chart charts[] = {
       {"Learning rate", {series("", "lr")}},
-      {"Loss scale", {series("scale", "loss_scale"), series("skipped step", "skipped", Style::crosses)}, "step", true},
+      is_scaled ? Chart{"Loss scale", {scales, series("skipped step", "skipped", Style::crosses)}, "step", true}
+                : Chart(),
       {"Gradient norm", {series("", "grad_norm")}, "step", true},
-      gradient_chart(report.trace),
+      is_fp16 ? gradient_chart(report.trace) : Chart(),
       {"Hessian's trace", {series("", "hessian_trace")}}};
   for (const Chart& chart : charts) html += chart.html();
   return "<div class=\"charts\">" + html + "</div>";
@@ -181,7 +152,9 @@ void Report::add(const Json& record) {
 
 std::string Report::html() const {
   std::string body = validation.warning.empty() ? "" : "<pre><b>" + escaped(validation.warning) + "</b></pre>";
-  body += tiles_section(*this) + charts_section(*this);
+  body += tiles_section(*this);
+  if (before) body += "<p>Before training: " + escaped(to_string(*before)) + "</p>";
+  body += charts_section(*this);
   if (!about_data.empty()) {
     body += "<h2>Data</h2><pre>";
     std::istringstream lines(about_data);
@@ -189,18 +162,14 @@ std::string Report::html() const {
     body += "</pre>";
   }
   if (!validation.samples.empty()) body += samples_section(validation.samples);
-  if (!validation.confusion.empty()) body += confusion_section(validation);
+  if (!validation.confusion.empty()) {
+    body += classes_section(validation);
+    body += confusion_section(validation);
+  }
   if (!command.empty()) body += "<h2>To repeat this run</h2><pre>" + escaped(command) + "</pre>";
-  return fmt::format(R"(<!DOCTYPE html>
-<html lang="en"><head><meta charset="utf-8"><meta name="viewport" content="width=device-width, initial-scale=1">{0}
-<title>halfstep: {1}</title><style>{2}</style></head>
-<body><h1>{1}</h1><p>{3} &middot; {4}</p>
-{5}
-{6}
-</body></html>
-)",
-                     status == "running" ? R"(<meta http-equiv="refresh" content="15">)" : "", escaped(model),
-                     report_style, escaped(summary), escaped(status), body, precision_section(*this));
+  return html_page(
+      model, escaped(fmt::format("{} on {} in {}", optimizer, device, precision)) + " &middot; " + escaped(status),
+      body + precision_section(*this), status == "running");
 }
 
 }  // namespace halfstep::train

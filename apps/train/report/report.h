@@ -1,4 +1,4 @@
-// report.html: one file that needs no server, no network and no script.
+// report.html.
 #pragma once
 
 #include <map>
@@ -18,7 +18,9 @@ struct Report {
 
   std::string model;
   std::string command;
-  std::string summary;
+  std::string optimizer;
+  std::string device;
+  std::string precision;
   std::int64_t steps;
   std::string about_data;
   /// While it is "running", the page reloads itself.
@@ -26,6 +28,7 @@ struct Report {
   std::vector<std::string> promoted = {};
   amp::Trace trace = {};
   Validation validation = {};
+  std::optional<Validation> before = {};
 
   /// By the metric's name, with "validation " before those of validations.
   std::map<std::string, std::vector<std::pair<double, double>>> history = {};

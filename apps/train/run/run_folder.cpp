@@ -15,8 +15,10 @@ namespace {
 
 /// Whether it is one that a run writes before its first save, and not someone else's of the same name.
 bool precedes_state(const fs::path& file) {
-  const std::map<fs::path, std::string_view> marks = {
-      {metrics_name, "\"loss_scale\":"}, {report_name, "<title>halfstep: "}, {RunFolder::flags_name, "\"halfstep "}};
+  const std::map<fs::path, std::string_view> marks = {{metrics_name, "\"loss_scale\":"},
+                                                      {report_name, "<title>halfstep: "},
+                                                      {summary_name, "\"peak_mib\""},
+                                                      {RunFolder::flags_name, "\"halfstep "}};
   const auto mark = marks.find(file.filename());
   if (mark == marks.end() || !fs::is_regular_file(file)) return is_partial(file);
   std::string start(1000, '\0');

@@ -14,6 +14,7 @@ using detail::Json;
 inline constexpr const char* state_name = "state.safetensors";
 inline constexpr const char* metrics_name = "metrics.jsonl";
 inline constexpr const char* report_name = "report.html";
+inline constexpr const char* summary_name = "summary.json";
 
 /// Their bytes, by their names.
 using Files = std::map<std::string, std::string>;

@@ -1,5 +1,7 @@
 #include "halfstep/apps/train/run/run_writer.h"
 
+#include <sys/resource.h>
+
 #include <algorithm>
 
 #include "halfstep/core/io/file.h"
@@ -11,12 +13,13 @@ namespace halfstep::train {
 namespace fs = std::filesystem;
 
 RunWriter::RunWriter(const RunFolder& folder, const SavedRun& run, const FitOptions& options, const Progress& progress,
-                     Report report)
+                     Report report, Device device)
     : folder_(folder.path()),
       run_(run),
       options_(options),
       config_(Json::parse(options.config, nullptr, /*allow_exceptions=*/false)),
-      report_(std::move(report)) {
+      report_(std::move(report)),
+      device_(device) {
   require(config_.is_object(), "fit: .config must be a JSON object, got: {:.60}", options.config);
   for (const auto& [name, bytes] : options.files) {
     require(is_file_name(name), "fit: '{}' in .files must be a file's name, with no folder", name);
@@ -31,7 +34,12 @@ RunWriter::RunWriter(const RunFolder& folder, const SavedRun& run, const FitOpti
     note(record);
     if (record.value("time", Json()).is_number()) earlier_seconds_ = record["time"];
   });
-  if (folder.has_state()) export_weights(progress);  // The run may have been killed between its state and these.
+  if (!folder.has_state()) return;
+  export_weights(progress);  // The run may have been killed between its state and these.
+  const Json earlier = Json::parse(std::ifstream(folder_ / summary_name), nullptr, /*allow_exceptions=*/false);
+  for (const auto& [key, peak] : {std::pair("peak_mib", &peak_), {"peak_tensor_mib", &peak_of_tensors_}}) {
+    if (earlier.contains(key) && earlier[key].is_number()) *peak = earlier[key];
+  }
 }
 
 void RunWriter::note(const Json& record) {
@@ -67,8 +75,24 @@ void RunWriter::write_report(const std::string& status, const Progress& progress
   report_.status = status;
   report_.promoted = promoted();
   report_.validation = progress.validation;
+  report_.before = progress.before;
   detail::write_file(folder_ / report_name, report_.html());
+  write_summary();
   since_report_ = {};
+}
+
+void RunWriter::write_summary() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  const MemoryStats memory = memory_stats(device_);
+  peak_ = std::max<std::int64_t>(
+      peak_, device_.is_cpu() ? usage.ru_maxrss >> 10 : std::max(memory.reserved_bytes, memory.peak_bytes) >> 20);
+  peak_of_tensors_ = std::max(peak_of_tensors_, memory.peak_bytes >> 20);
+  const Json summary = {{"peak_mib", peak_},        {"peak_tensor_mib", peak_of_tensors_},
+                        {"model", report_.model},   {"optimizer", report_.optimizer},
+                        {"device", report_.device}, {"precision", report_.precision},
+                        {"status", report_.status}};
+  detail::write_file(folder_ / summary_name, dump(summary, 2) + '\n');
 }
 
 void RunWriter::write_last_report(const std::string& status, const Progress& progress) {

@@ -13,7 +13,7 @@ class RunWriter {
  public:
   /// The folder's files are brought back to `progress`.
   RunWriter(const RunFolder& folder, const SavedRun& run, const FitOptions& options, const Progress& progress,
-            Report report);
+            Report report, Device device);
 
   /// It adds the time: the seconds that the run has taken, without those in which it was stopped.
   void log(Json record);
@@ -33,6 +33,7 @@ class RunWriter {
 
  private:
   void note(const Json& record);
+  void write_summary();
   /// Those that go beside the weights.
   Files files() const;
   void export_weights(const Progress& progress) const;
@@ -44,6 +45,10 @@ class RunWriter {
   const FitOptions& options_;
   Json config_;
   Report report_;
+  Device device_;
+  /// In MiB, over all its starts: resident on the CPU or reserved on a GPU, and in tensors.
+  std::int64_t peak_ = 0;
+  std::int64_t peak_of_tensors_ = 0;
   double last_loss_ = NAN;
   double earlier_seconds_ = 0;
   std::optional<MetricsLog> metrics_;

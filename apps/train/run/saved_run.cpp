@@ -21,6 +21,7 @@ void for_each_field(SomeProgress& progress, const Visitor& visitor) {
   visitor("validated_step", progress.validated_step);
   visitor("best_step", progress.best_step);
   visitor("best_loss", progress.best_loss);
+  visitor("best_merit", progress.best_merit);
   visitor("stale", progress.stale);
 }
 
@@ -91,7 +92,10 @@ auto with_state(const fs::path& file, const Use& use) {
     require(state.contains("run"), "it is not a state that halfstep wrote");
     Json run = detail::json_from_tensor(state.at("run"));
     require_known_format(run);
-    if (run[version_key] == 1) run["settings"] = settings_of_format_1(run.at("settings"));
+    if (run[version_key] == 1) {
+      run["settings"] = settings_of_format_1(run.at("settings"));
+      run["best_merit"] = -run.at("best_loss").get<double>();
+    }
     return use(state, run);
   } catch (const Json::exception& error) {
     fail("{}: it is damaged: {}", file.string(), error.what());
@@ -137,6 +141,7 @@ void SavedRun::save(const std::filesystem::path& file, const Progress& progress,
   for (const auto& [source, target, output] : validation.samples) {
     run["details"]["samples"].push_back({{"source", source}, {"target", target}, {"output", output}});
   }
+  if (progress.before) run["before"] = score_of(*progress.before);
   for (const auto& [key, setting] : settings) run["settings"][key] = setting.value;
   for_each_field(progress, [&](const char* key, const auto& field) { run[key] = field; });
   StateDict state = {{"run", detail::json_to_tensor(run)}};
@@ -152,6 +157,7 @@ Progress SavedRun::load(const std::filesystem::path& file) const {
     require_same_settings(run.at("settings"), settings);
     Progress progress{.validation = validation_in(run.at("score"), run.at("details"))};
     for_each_field(progress, [&]<class T>(const char* key, T& field) { field = run.at(key).get<T>(); });
+    if (run.contains("before")) progress.before = validation_in(run["before"], Json::object());
     require(progress.step >= 0, "it is damaged: its step is negative");
     const StateDict weights = take_under("model.", state);
     if (run[version_key] == 1) {

@@ -24,8 +24,11 @@ struct Progress {
   /// 0 until a validation loss is finite.
   std::int64_t best_step = 0;
   double best_loss = 0;
+  /// More is better.
+  double best_merit = 0;
   /// Validations since then.
   std::int64_t stale = 0;
+  std::optional<Validation> before = {};
 };
 
 /// What is saved, besides the progress and the thread's generator.

@@ -1,4 +1,4 @@
-#include "halfstep/apps/data/text/table.h"
+#include "halfstep/apps/data/tables/table.h"
 
 #include <algorithm>
 #include <map>
@@ -42,7 +42,7 @@ void Table::start_at(std::size_t row, bool is_header) {
   if (widths.size() > 1) widths.erase(1);
   width =
       is_header ? names.size() : std::ranges::max_element(widths, {}, [](auto& entry) { return entry.second; })->first;
-  for (const auto& [line, cells] : rows) {
+  for (const auto& [line, cells, json] : rows) {
     require(std::none_of(cells.data() + std::min(width, cells.size()), cells.data() + cells.size(), is_filled),
             "{}:{}: the row has {} cells, where the table has {} columns. Does an unquoted cell hold the delimiter?",
             file, line, cells.size(), width);
@@ -113,7 +113,7 @@ Table read_table(const fs::path& file, const TableOptions& options) {
   std::string text = read_text(file, options.encoding);
   const bool looks_like_json = trimmed(text).starts_with("{\"") || trimmed(text).starts_with("[{");
   Table table = is_json_name(file) || (!options.delimiter && looks_like_json)
-                    ? parse_json_table(std::move(text), file.string())
+                    ? parse_json_table(std::move(text), file.string(), options.keep_rows)
                     : parse_csv(text, file.string(), options);
   require(!table.rows.empty(), "{}: it holds no row", file.string());
   return table;

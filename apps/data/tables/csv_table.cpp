@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <map>
 
-#include "halfstep/apps/data/text/csv.h"
-#include "halfstep/apps/data/text/table.h"
+#include "halfstep/apps/data/tables/csv.h"
+#include "halfstep/apps/data/tables/table.h"
 #include "halfstep/apps/data/text/text_file.h"
 #include "halfstep/core/check.h"
 

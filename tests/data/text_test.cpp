@@ -1,7 +1,7 @@
 #include <set>
 
+#include "halfstep/apps/data/tables/csv.h"
 #include "halfstep/apps/data/text/bleu.h"
-#include "halfstep/apps/data/text/csv.h"
 #include "halfstep/apps/data/text/pairs.h"
 #include "halfstep/apps/data/text/text_file.h"
 #include "halfstep/apps/data/text/token_rows.h"

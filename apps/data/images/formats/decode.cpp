@@ -1,4 +1,4 @@
-#include "halfstep/apps/data/images/decode.h"
+#include "halfstep/apps/data/images/formats/decode.h"
 
 #include <libexif/exif-data.h>
 #include <png.h>

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "halfstep/apps/data/text/table_options.h"
+#include "halfstep/apps/data/tables/table_options.h"
 
 namespace halfstep::data {
 
@@ -16,6 +16,8 @@ struct Record {
   std::size_t line = 0;
   /// A cell that the row lacks has no value.
   std::vector<std::optional<std::string>> cells = {};
+  /// With `keep_rows`, the text of a JSON record that is an object.
+  std::string json = {};
 
   std::size_t filled() const;
 };
@@ -57,6 +59,6 @@ std::string table_stem(const std::filesystem::path& file);
 /// It throws if there is no row.
 Table read_table(const std::filesystem::path& file, const TableOptions& options);
 Table parse_csv(std::string_view text, const std::string& file, const TableOptions& options);
-Table parse_json_table(std::string text, const std::string& file);
+Table parse_json_table(std::string text, const std::string& file, bool keep_rows);
 
 }  // namespace halfstep::data

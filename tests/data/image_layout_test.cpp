@@ -96,7 +96,7 @@ TEST_CASE("D1: a table labels the images beside it") {
     CHECK(splits.train.read(0, 4).pixels[0] < 100);
     CHECK_FALSE(splits.validation);
   }
-  check_contains(layout.notes(), {"no label are passed over: 3"});
+  check_contains(layout.notes(), {"no row names are passed over: 3"});
 }
 
 TEST_CASE("a table of labels that is in doubt is refused") {
@@ -187,7 +187,8 @@ TEST_CASE("D3, D4, D5: each class is held out, what was read is told, and eval f
     const std::string name = i < 37 ? "ok/" : (i < 39 ? "defect/" : "<rare>/");
     write_file(place.folder / "parts" / (name + std::to_string(i)), png_bytes(tinted(8, 8, 5 * i, 0, 0)));
   }
-  const Finished training = place.run("resnet18 train --data parts --steps 1 --seed 3 --out run --json");
+  const Finished training =
+      place.run("resnet18 train --data parts --init-scale 64 --precision fp16 --steps 1 --seed 3 --out run --json");
   const Json splits = training.json()["data"]["splits"];
   CHECK(splits["training"]["classes"] == Json{{"ok", 33}, {"defect", 1}, {"<rare>", 1}});
   CHECK(splits["validation"]["classes"] == Json{{"ok", 4}, {"defect", 1}});
@@ -196,7 +197,8 @@ TEST_CASE("D3, D4, D5: each class is held out, what was read is told, and eval f
   check_contains(read_file(place.folder / "run/report.html"), {"&#60;rare&#62; 1, defect 1, ok 33"});
 
   for (const std::string weights : {"run", "run/best", "run/model.safetensors"}) {
-    CHECK(place.run("resnet18 eval --json --weights " + weights).json()["loss"] == training.json()["loss"]);
+    CHECK(place.run("resnet18 eval --precision fp16 --json --weights " + weights).json()["loss"] ==
+          training.json()["loss"]);
   }
   place.check_refused("resnet18 eval --weights run --data ''", 2, {"--data", "empty"});
   fs::copy(place.folder / "run/best", place.folder / "copy");

@@ -1,4 +1,4 @@
-#include "halfstep/apps/data/images/idx.h"
+#include "halfstep/apps/data/images/formats/idx.h"
 
 #define ZLIB_CONST
 #include <zlib.h>

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
-#include "halfstep/apps/data/text/table.h"
+#include "halfstep/apps/data/tables/table.h"
 #include "halfstep/apps/data/text/text_file.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/io/json.h"
@@ -51,12 +51,13 @@ Document parse_at(std::string_view text, const std::string& place) {
 
 class TableBuilder {
  public:
-  explicit TableBuilder(const std::string& file) : table_{file} {}
+  TableBuilder(const std::string& file, bool keep_rows) : table_{file}, keeps_rows_(keep_rows) {}
 
   void add_row(std::size_t line, const Document& record) {
     require(record.is_structured(),
             R"({}:{}: a record must be an object, such as {{"source": "...", "target": "..."}})", table_.file, line);
     Record& row = table_.rows.emplace_back(Record{line});
+    if (record.is_object() && keeps_rows_) row.json = record.dump();
     if (record.is_object()) return set(row, "", record);
     for (const Document& cell : record) row.cells.emplace_back(text_of(cell));
   }
@@ -139,14 +140,15 @@ class TableBuilder {
   }
 
   Table table_;
+  bool keeps_rows_;
   std::unordered_map<std::string, std::size_t> columns_;
 };
 
 }  // namespace
 
-Table parse_json_table(std::string text, const std::string& file) {
+Table parse_json_table(std::string text, const std::string& file, bool keep_rows) {
   text = with_null_for_nan(text);
-  TableBuilder builder(file);
+  TableBuilder builder(file, keep_rows);
   std::string_view rest = trimmed(text);
   if (rest.empty()) return builder.finish();
   const std::string_view first_line = take_line(rest);

@@ -12,6 +12,8 @@ struct TableOptions {
   std::optional<char> delimiter = {};
   /// Whether quotes enclose cells. By default they do, but for a TSV file whose quotes no program would have written.
   std::optional<bool> quoted = {};
+  /// Keeps each row as it was, so that results can be written beside it.
+  bool keep_rows = false;
 };
 
 }  // namespace halfstep::data

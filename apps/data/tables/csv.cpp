@@ -1,4 +1,4 @@
-#include "halfstep/apps/data/text/csv.h"
+#include "halfstep/apps/data/tables/csv.h"
 
 #include <algorithm>
 #include <set>

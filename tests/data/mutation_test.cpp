@@ -2,20 +2,20 @@
 // crash, hang or, in CI's sanitized build, touch memory that is not its own.
 #include <random>
 
-#include "halfstep/apps/data/images/image_set.h"
-#include "halfstep/apps/data/text/pairs.h"
+#include "halfstep/apps/data/data.h"
 #include "halfstep/tests/apps/workplace.h"
 
 namespace test {
 namespace {
 
-void check_mutations(const fs::path& file, const std::string& good, const std::function<void()>& read) {
+void check_mutations(const fs::path& file, const std::string& good, const std::function<void()>& read,
+                     int rounds = 300) {
   INFO(file.filename());
   write_file(file, good);
   read();
   std::mt19937 random(1);
   int refused = 0;
-  for (int round = 0; round < 300; ++round) {
+  for (int round = 0; round < rounds; ++round) {
     std::string bytes = good;
     for (std::size_t edits = 1 + random() % 3; edits > 0 && !bytes.empty(); --edits) {
       const std::size_t at = random() % (round % 2 == 0 ? bytes.size() : std::min<std::size_t>(bytes.size(), 24));
@@ -80,6 +80,28 @@ TEST_CASE("damaged binary files are read or refused") {
   check_mutations(folder / "gif/a/x.gif", transparent_gif(), reader("gif"));
   write_file(folder / "table/x.png", png_bytes(tinted(6, 9, 1, 2, 3)));
   check_mutations(folder / "table/train.csv", "id,label\nx,a\n", reader("table/train.csv"));
+}
+
+TEST_CASE("damaged pickles and tokenizers are read or refused") {
+  const fs::path files = source_folder() / "tests/torch_files";
+  SKIP_WITHOUT(files);
+  const Workplace place;
+  const fs::path weights = place.folder / "a.pth";
+  // The older form has no checksum, so there the damage reaches the pickle's reader.
+  for (const auto& [name, rounds] : {std::pair("zip.pth", 300), {"pickles.pth", 3000}}) {
+    check_mutations(weights, read_file(files / name), [&] { hs::data::read_weights(weights); }, rounds);
+  }
+  place.add_t5();
+  const auto first = hs::data::Tokenizer::load(place.folder / "t5");
+  for (const auto& [name, vocabulary] :
+       {std::pair("spiece.model", first), {"tokenizer.json", first.with_pieces({"é"})}}) {
+    const TemporaryFolder folder;
+    const auto read = [&] {
+      const auto tokenizer = hs::data::Tokenizer::load(folder.path());
+      tokenizer.decode(tokenizer.encode("zwei große <extra_id_0>").ids);
+    };
+    check_mutations(folder / name, vocabulary.files().at(name), read, 40);
+  }
 }
 
 }  // namespace test

@@ -1,4 +1,4 @@
-#include "halfstep/apps/data/images/cifar.h"
+#include "halfstep/apps/data/images/formats/cifar.h"
 
 #include <memory>
 

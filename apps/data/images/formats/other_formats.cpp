@@ -6,7 +6,7 @@
 #include <memory>
 #include <string_view>
 
-#include "halfstep/apps/data/images/decode.h"
+#include "halfstep/apps/data/images/formats/decode.h"
 #include "halfstep/core/check.h"
 
 namespace halfstep::data {

@@ -1,0 +1,10 @@
+#pragma once
+
+#include "halfstep/apps/t5/translator.h"
+
+namespace halfstep::app {
+
+/// Gives the tokenizer a piece, and the model a row, for each character of `pairs` that they lack.
+void add_missing_characters(Translator& translator, const std::vector<data::Pair>& pairs);
+
+}  // namespace halfstep::app
