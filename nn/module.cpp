@@ -28,8 +28,9 @@ NamedTensors matching(const char* caller, const ModuleTree& tree, const std::str
   std::vector<std::string> names;
   for (const auto& [name, parameter] : chosen) names.push_back(name);
   std::erase_if(chosen, [&](const auto& entry) { return !glob_covers(glob, entry.first); });
-  if (chosen.empty() && !names.empty())
+  if (chosen.empty() && !names.empty()) {
     fail("{}: '{}' matches no parameter. {}", caller, glob, nearest_names(glob, names));
+  }
   return chosen;
 }
 

@@ -15,8 +15,9 @@ OptimizerCore::OptimizerCore(optim::OptimizerOptions options, const std::optiona
       was_given_scaler(given),
       always_scales(given),
       pass_scaler(scaler) {
-  if (const auto& wanted = this->options.curvature)
+  if (const auto& wanted = this->options.curvature) {
     curvature = std::make_unique<Curvature>(this->options.name, *wanted);
+  }
   scaler.impl().attach();
 }
 

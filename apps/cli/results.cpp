@@ -83,8 +83,9 @@ std::string ResultTable::write(const data::Table* input) const {
     }
     // A record of JSON keeps its numbers and its nesting.
     Json record = own.json.empty() ? Json::object() : Json::parse(own.json);
-    for (std::size_t i = own.json.empty() ? 0 : names.size() - results.size(); i < names.size(); ++i)
+    for (std::size_t i = own.json.empty() ? 0 : names.size() - results.size(); i < names.size(); ++i) {
       record[names[i]] = cells[i];
+    }
     text += dump(record) + '\n';
   }
   if (world().rank() == 0) detail::write_file(file_, text);

@@ -95,8 +95,9 @@ std::unique_ptr<optim::Optimizer> make_optimizer(const OptimizerFlags& flags, co
   for (const auto& [name, parameter] : model.named_parameters()) {
     const bool is_named =
         std::ranges::any_of(named, [&, &own = parameter](const Tensor& other) { return other.is(own); });
-    if (parameter.requires_grad())
+    if (parameter.requires_grad()) {
       groups[{layer_decay == 1 ? 0 : defaults.depth_of(name), is_named}].push_back(parameter);
+    }
   }
   refuse_if(groups.empty(), "--freeze leaves nothing to train");
 

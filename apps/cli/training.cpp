@@ -31,7 +31,7 @@ train::Settings training_settings(const Flags& flags, const OptimizerDefaults& d
   // A run may be lengthened, and goes on along the longer schedule. Only a constant rate lets it be shortened.
   train::Setting length = setting("the number of steps (--steps, --epochs)", steps);
   length.may_change =
-      flags.schedule == "constant" || flags.saved.empty() || steps > std::atoll(flags.saved.at("steps").c_str());
+      flags.schedule == "constant" || flags.saved.empty() || steps > std::stoll(flags.saved.at("steps"));
   return {{"weights",
            setting("--weights", (std::filesystem::path(flags.weights) / "").lexically_normal().parent_path().string())},
           {"batch", setting("--batch", batch)},

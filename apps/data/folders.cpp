@@ -21,8 +21,9 @@ std::vector<fs::path> entries_of(const fs::path& folder) {
   for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
     const std::string name = lower_name(entry.path());
     if (!name.starts_with('.') && name != "__macosx" && name != "@eadir" && name != "lost+found" &&
-        name != "thumbs.db" && name != "desktop.ini")
+        name != "thumbs.db" && name != "desktop.ini") {
       entries.push_back(entry.path());
+    }
   }
   require(!error, "{}: the folder cannot be read: {}", folder.string(), error.message());
   std::ranges::sort(entries);

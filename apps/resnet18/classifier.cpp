@@ -62,8 +62,9 @@ void apply_config(Classifier& classifier, const Json& config) {
       {"interpolation", filter == "bicubic" || filter == "bilinear"},
       {"crop_mode", own.value("crop_mode", "center") == "center"},
       {"input_size", !own.contains("input_size") || own["input_size"].at(1) == own["input_size"].at(2)}};
-  for (const auto& [key, is_followed] : followed)
+  for (const auto& [key, is_followed] : followed) {
     require(is_followed, "its {} changes the results, and is not supported", key);
+  }
   for (const Json& names : {own.value("labels", Json()), own.value("label_names", Json()),
                             config.value("label_names", Json()), config.value("classes", Json())}) {
     if (names.is_null()) continue;
@@ -125,8 +126,9 @@ Classifier Classifier::load(const std::string& weights, bool recompute) {
   } catch (const std::exception& error) {
     fail("{}: its config.json cannot be used: {}", file.string(), error.what());
   }
-  if (classifier.is_imagenet())
+  if (classifier.is_imagenet()) {
     std::ranges::copy(data::imagenet_classes() | std::views::values, classifier.classes.begin());
+  }
   return classifier;
 }
 

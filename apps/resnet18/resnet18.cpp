@@ -40,7 +40,7 @@ void add_rows(const Classifier& classifier, const Subset& subset, const Examples
                   {"correct", predicted[i] == subset.labels[index]},
                   {"error", nullptr}});
     }
-    if (row["error"] != "") results.add(index, std::move(row));
+    if (places.contains(index) || !subset.images->problem(index).empty()) results.add(index, std::move(row));
   }
 }
 
@@ -74,8 +74,9 @@ train::Validation score(const Classifier& classifier, const Subset& subset, cons
       loss / count, std::ssize(subset.members), {{"accuracy", correct / count}}, classifier.classes};
   for (const auto& [cell, times] : counts) result.confusion.push_back({cell.first, cell.second, times});
   const std::vector<train::ClassScore> scores = class_scores(result);
-  for (const train::ClassScore& one : scores)
+  for (const train::ClassScore& one : scores) {
     result.measures["macro_f1"] += one.f1 / static_cast<double>(scores.size());
+  }
   const std::vector<std::int64_t> sizes = subset.counts(classifier);
   const auto commonest = std::ranges::max_element(sizes);
   const double chance = static_cast<double>(*commonest) / count;
@@ -195,8 +196,9 @@ Output resnet18_train(const Flags& flags) {
   classifier.image_size = side;
   if (weights == "none") classifier.normalisation = training.images->measure(training.members);
   const Recipe recipe = choose_recipe(flags, classifier, std::ssize(training.members));
-  if (!new_classes.empty() && recipe.keeps_statistics && !folder.has_state())
+  if (!new_classes.empty() && recipe.keeps_statistics && !folder.has_state()) {
     start_head(classifier, new_classes, training, device);
+  }
   const Tensor class_weights =
       flags.class_weights ? to(balancing_weights(training.counts(classifier)), device) : Tensor();
   nn::ResNet18& model = *classifier.model;
@@ -209,8 +211,9 @@ Output resnet18_train(const Flags& flags) {
   const auto load = [&](const Examples& examples, std::int64_t epoch) -> train::Batch {
     const bool has_glyphs = splits.train.has_glyphs;
     std::optional<data::Augmentation> how;
-    if (!flags.no_augment)
+    if (!flags.no_augment) {
       how = {side / (has_glyphs ? 28 : 12), !has_glyphs, flags.seed, static_cast<std::uint64_t>(epoch)};
+    }
     const Examples indices = training.indices_of(examples);
     return {
         on_device ? on_device->places(indices, how) : training.images->batch(indices, classifier.normalisation, how),
@@ -301,8 +304,9 @@ Output resnet18_predict(const Flags& flags) {
     const Tensor logits =
         logits_of(classifier, to(images->batch(indices, classifier.normalisation), device), precision.amp());
     const Tensor probabilities = to(softmax(logits, 1), Device::cpu());
-    for (std::int64_t row = 0; row < std::ssize(indices); ++row)
+    for (std::int64_t row = 0; row < std::ssize(indices); ++row) {
       tops[indices[row]] = likeliest(classifier, select(probabilities, 0, row));
+    }
   });
 
   Output output{Json::array(), ""};

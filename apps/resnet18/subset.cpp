@@ -71,8 +71,9 @@ void Subset::describe(const std::string& role, const Classifier& classifier, Dat
   const std::vector<std::int64_t> all = counts(classifier);
   for (std::size_t i = 0; i < all.size(); ++i) {
     if (all[i] == 0) continue;
-    if (classes.size() < most_shown)
+    if (classes.size() < most_shown) {
       text += fmt::format("{}{:.40} {}", text.empty() ? "" : ", ", printable(classifier.classes[i]), all[i]);
+    }
     classes[classifier.classes[i]] = all[i];
   }
   summary.add_split(

@@ -54,8 +54,9 @@ void add_missing_characters(Translator& translator, const std::vector<data::Pair
     if (!weights.contains(name)) continue;
     const Tensor rows = weights[name];
     std::vector<Tensor> parts = {slice(rows, 0, 0, first)};
-    for (const std::string& character : characters)
+    for (const std::string& character : characters) {
       parts.push_back(unsqueeze(new_row(rows, translator.tokenizer, character), 0));
+    }
     parts.push_back(slice(rows, 0, first + std::ssize(characters)));  // Google's models have 28 rows to spare.
     weights[name] = cat(parts, 0);
     options.vocab_size = weights[name].size(0);

@@ -173,8 +173,9 @@ Output t5_train(const Flags& flags) {
   const std::string weights = weights_to_load(flags, folder);
   Translator translator = weights == "none" ? Translator::create(flags, texts.train)
                                             : Translator::load(flags, weights, prefix_for_data(flags));
-  if (flags.weights != "none" && !flags.keep_vocabulary && !folder.has_state())
+  if (flags.weights != "none" && !flags.keep_vocabulary && !folder.has_state()) {
     add_missing_characters(translator, texts.train);
+  }
   translator.columns = texts.columns;
   translator.generation.max_length = translator.max_target_length;
   const train::FitOptions options = t5_options(flags, translator, texts);

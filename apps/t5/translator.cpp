@@ -135,8 +135,9 @@ TokenPairs Translator::encode(const std::vector<data::Pair>& pairs) const {
 std::vector<std::string> Translator::notes_on(const data::TokenLosses& sources,
                                               const data::TokenLosses& targets) const {
   std::vector<std::string> notes;
-  if (!added_characters.empty())
+  if (!added_characters.empty()) {
     notes.push_back(fmt::format("Characters added to the vocabulary: {:.100}", added_characters));
+  }
   if (sources.truncated > 0) {
     notes.push_back(fmt::format("Sources truncated to {} tokens (--max-length): {}", max_length, sources.truncated));
   }

@@ -220,8 +220,9 @@ class Trainer {
                    {"grad_norm", result->grad_norm()},
                    {"loss_scale", result->loss_scale()},
                    {"applied", result->applied()}};
-    if (dynamic_cast<const optim::AdaHessian*>(&run_.optimizer) != nullptr)
+    if (dynamic_cast<const optim::AdaHessian*>(&run_.optimizer) != nullptr) {
       record["hessian_trace"] = result->hessian_trace();
+    }
     if (result->probe_scale() > 0) record["probe_scale"] = result->probe_scale();
     log(std::move(record));
   }
@@ -244,8 +245,9 @@ class Trainer {
     const double loss = progress_.validation.loss;
     const double merit = merit_of(progress_.validation, options_.best_by);
     ++progress_.stale;
-    if (!std::isfinite(loss) || !std::isfinite(merit) || (progress_.best_step > 0 && merit <= progress_.best_merit))
+    if (!std::isfinite(loss) || !std::isfinite(merit) || (progress_.best_step > 0 && merit <= progress_.best_merit)) {
       return;
+    }
     progress_.best_merit = merit;
     progress_.best_step = progress_.step;
     progress_.best_loss = loss;

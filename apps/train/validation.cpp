@@ -53,8 +53,9 @@ Validation score_batches(const Dataset& data, const amp::MixedPrecision& amp, co
   loss = world.sum(loss);
   Validation whole{loss / world.sum(terms), data.size};
   for (const Json& part : detail::gather_json(world, sums)) {
-    for (const auto& [name, sum] : part.items())
+    for (const auto& [name, sum] : part.items()) {
       whole.measures[name] += sum.get<double>() / static_cast<double>(data.size);
+    }
   }
   return whole;
 }

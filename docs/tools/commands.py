@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 TINY_T5 = str(ROOT / "tests/formats/1")
 SMALLER = {
-    "resnet18 train": {"--steps": "1", "--image-size": "8", "--weights": "none"},
+    "resnet18 train": {"--steps": "1", "--image-size": "8", "--weights": "none", "--loss-scale": "64"},
     "t5 train": {"--steps": "1", "--max-target-length": "4"},
     "bench": {"--steps": "1", "--warmup": "0", "--batch": "1"},
 }
@@ -26,7 +26,8 @@ def furnish(folder: Path) -> None:
     """Makes the files that the docs name."""
     for name in ("photos", "more-photos"):
         (folder / name).symlink_to(ROOT / "third_party/fashion-mnist")
-    for name in ("a.jpg", "b.png"):
+    (folder / "unsorted").mkdir()
+    for name in ("a.jpg", "unsorted/b.png"):
         shutil.copy(ROOT / "docs/report.png", folder / name)
     (folder / "t5").symlink_to(TINY_T5)
     (folder / "pairs.tsv").write_text("one\teins\ntwo\tzwei\nthree\tdrei\n")
@@ -49,7 +50,7 @@ def command_for(words: list[str], build: Path) -> list[str]:
     """What to run for a line. It is empty for one that needs PyTorch or a GPU, or that is a stage of CI itself."""
     if words[:2] == ["./run", "test"] and words[2:]:
         return [str(build / "bin/halfstep_tests"), *words[2:]]
-    start = next((i for i, word in enumerate(words) if word in ("resnet18", "t5", "bench", "info")), None)
+    start = next((i for i, word in enumerate(words) if word in ("resnet18", "t5", "compare", "bench", "info")), None)
     if start is None:
         return []
     has_launcher = words[0].endswith("mpirun") and (ROOT / words[0]).exists()

@@ -87,10 +87,12 @@ std::string T5::generation_config(const GenerateOptions& options) const {
   for_each_generation_key(options, [&](const char* key, const auto& field) {
     if (usual[key] != Json(field)) config[key] = field;
   });
-  if (options.stop != defaults.stop)
+  if (options.stop != defaults.stop) {
     config["early_stopping"] = options.stop == Stop::when_sure ? Json("never") : Json(true);
-  for (const char* key : options.sample ? std::vector<const char*>() : std::vector{"temperature", "top_k", "top_p"})
+  }
+  for (const char* key : options.sample ? std::vector<const char*>() : std::vector{"temperature", "top_k", "top_p"}) {
     config.erase(key);
+  }
   return config.dump(2) + '\n';
 }
 

@@ -147,8 +147,9 @@ class StepGraph::Impl {
   Numbers circumstances() const {
     Numbers all = {rng_state().seed, static_cast<std::uint64_t>(core().generation), amp_.promotions().size(),
                    thread_state().modes_digest};
-    if (core().options.capturable && !core().reads_lr_on_device)
+    if (core().options.capturable && !core().reads_lr_on_device) {
       all.push_back(std::bit_cast<std::uint64_t>(optimizer_.lr()));
+    }
     for (const Slot& slot : core().slots) {
       const Storage& storage = *slot.parameter.impl().storage;
       all.insert(all.end(), {storage.serial(), storage.version(), slot.parameter.requires_grad() ? 1U : 0U,
@@ -193,11 +194,13 @@ class StepGraph::Impl {
 
   void capture(Captured& captured, const Inputs& inputs) {
     if (!pool_) pool_.emplace(device());
-    if (!graph_inputs_.defined() || graph_inputs_.device() != device())
+    if (!graph_inputs_.defined() || graph_inputs_.device() != device()) {
       graph_inputs_ = empty({sizeof(GraphInputs)}, uint8, device());
+    }
     captured.inputs = inputs;
-    for (Tensor& tensor : captured.inputs.tensors)
+    for (Tensor& tensor : captured.inputs.tensors) {
       tensor = empty(tensor.shape(), tensor.dtype(), device(), tensor.strides());
+    }
     captured.start = rng_state();
     captured.steps = optimizer_.steps();
 
@@ -228,8 +231,9 @@ class StepGraph::Impl {
     const GraphInputs values{{.offset = now.offset - captured.start.offset}, {.stream = probes}, optimizer_.lr()};
     backend.copy_from_host(graph_inputs_.data(), &values, sizeof values);
     for (std::size_t i = 0; i < batch.size(); ++i) {
-      if (batch[i].numel() > 0)
+      if (batch[i].numel() > 0) {
         backend.copy_within(captured.inputs.tensors[i].data(), batch[i].data(), bytes_of(batch[i]));
+      }
     }
     captured.launch();
     set_rng_state({now.seed, now.offset + captured.draws});

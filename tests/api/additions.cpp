@@ -61,7 +61,7 @@ void training(hs::nn::Module& model, hs::optim::StepGraph& graph, const hs::Tens
       .dtype = hs::float16,
       .shuffle = true,
       .measures = [](const train::Batch&) { return train::Measures(); },
-      .validate = [&] { return validation; },
+      .validate = [&] { return train::Validation(validation); },
       .eval_every = 1,
       .save_every = 1,
       .save_minutes = 1,

@@ -95,8 +95,9 @@ TEST_CASE("the GPT ends with the same bytes when it is killed, and takes one ran
   const std::vector<Json> two = shared.metrics("runs/gpt");
   REQUIRE(two.size() == one.size());
   for (int step = 0; step < 10; ++step) {
-    for (const char* key : {"loss", "grad_norm"})
+    for (const char* key : {"loss", "grad_norm"}) {
       check_close(two[step][key].get<double>() / one[step][key].get<double>(), 1, 0x1p-8);
+    }
   }
 }
 

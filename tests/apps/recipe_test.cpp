@@ -27,8 +27,9 @@ TEST_CASE("with few images, a new head starts fitted to them, and batch norm kee
       "resnet18 train --weights start --data photos --valid photos --steps 1 --lr 0 --precision fp32 --json ";
   CHECK(place.run(command + "--out kept").json()["accuracy"] == 1);
   // Two colours give features of nearly one dimension, which the fit solves in a step or two.
-  for (const std::string side : {"4", "6", "12", "16"})
+  for (const std::string side : {"4", "6", "12", "16"}) {
     CHECK(place.run(command + "--image-size " + side).json()["loss"] < 0.1);
+  }
   place.run(command + "--keep-statistics=false --out fresh").json();
   const auto means = [&](const char* run) {
     return hs::load(place.folder / run / "model.safetensors").at("bn1.running_mean").to_vector();

@@ -25,7 +25,8 @@ TEST_CASE("predict and eval write a row for each image, beside its table's own c
   CHECK(place.run("resnet18 predict --weights run photos --output new/all.jsonl").status == 0);
   const std::vector<Json> rows = records_in(place.folder / "new/all.jsonl");
   REQUIRE(rows.size() == 13);
-  CHECK((rows[12]["file"] == "photos/red/cut.jpg" && rows[12]["prediction"].is_null() && rows[12]["error"] != ""));
+  CHECK((rows[12]["file"] == "photos/red/cut.jpg" && rows[12]["prediction"].is_null()));
+  check_contains(rows[12]["error"], {"cut.jpg"});
   const Json top = place.run("resnet18 predict --weights run --json photos/red/5.png").json()[0]["top"][0];
   CHECK((rows[11]["prediction"] == top["label"] && rows[11]["error"].is_null()));
   check_close(rows[11]["probability"], top["probability"], 1e-3);
@@ -53,7 +54,7 @@ TEST_CASE("generate and eval write each answer beside its row, and a seed repeat
   const std::vector<Json> rows = records_in(place.folder / "b.jsonl");
   REQUIRE(rows.size() == 3);
   CHECK((rows[0]["id"] == 7 && rows[0]["more"]["a"] == Json{1} && rows[0]["prediction"] == answers[0]));
-  CHECK((rows[1]["prediction"] == "" && rows[2]["prediction"] == answers[1]));
+  CHECK((rows[1]["prediction"].get<std::string>().empty() && rows[2]["prediction"] == answers[1]));
 
   write_file(place.folder / "a.csv", "note,source,target\nx,,none\n\" @sum(1), \"\"a\"\"\",one,eins\n");
   place.run("t5 eval --data a.csv --output b.csv" + flags).json();

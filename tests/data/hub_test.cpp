@@ -92,8 +92,9 @@ TEST_CASE("R6, R7, R8: downloads are checked, wait for a busy Hub, and follow it
     if (busy > 0 && name == "model.safetensors" && is_get == (busy == 1)) {
       return http_reply(busy-- == 1 ? "503 Unavailable" : "429 Too Many Requests", "Retry-After: 1\r\n", 0);
     }
-    if (!fs::exists(place.folder / "t5" / name))
+    if (!fs::exists(place.folder / "t5" / name)) {
       return http_reply("404 Not Found", "X-Error-Code: EntryNotFound\r\n", 0);
+    }
     if (path.find("/moved/") == std::string::npos) {
       const std::size_t host = request.find("Host: ") + 6;
       return http_reply(

@@ -225,7 +225,7 @@ TEST_CASE("sampled tokens come as often as the temperature and the cuts say") {
   const Values of_six = hs::softmax(scores / 0.5, 0).to_vector<double>();
   Values expected(24);
   double held = 0;
-  for (std::size_t i = 0; held < 0.8; held += of_six[i++]) expected[tokens.to_vector<std::int64_t>()[i]] = of_six[i];
+  for (std::size_t i = 0; i < 6 && held < 0.8; ++i) held += expected[tokens.to_vector<std::int64_t>()[i]] = of_six[i];
   Values counts(24);
   for (const Tokens& answer :
        model.generate(hs::index_select(source, 0, hs::zeros({draws}, {.dtype = hs::int64})),

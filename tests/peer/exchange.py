@@ -115,7 +115,9 @@ def check_resnet18(folder):
         model = timm.create_model(f"local-dir:{out}", pretrained=True).eval()
         prepare = timm.data.create_transform(**timm.data.resolve_model_data_config(model))
         with torch.no_grad():
-            best = model(torch.stack([prepare(Image.open(file).convert("RGB")) for file in rows.file])).softmax(1).max(1)
+            best = (
+                model(torch.stack([prepare(Image.open(file).convert("RGB")) for file in rows.file])).softmax(1).max(1)
+            )
         same = (rows.prediction == [model.pretrained_cfg["label_names"][i] for i in best.indices]).sum()
         gap = abs(rows.probability - best.values.numpy()).max()
         check(same == len(rows), f"timm gives {same} of our {len(rows)} classes, with probabilities within {gap:.0e}")

@@ -88,6 +88,7 @@ def fine_tune_in_pytorch(seed):
 
 def fine_tune(seed, out):
     recipe = ["--image-size", SIDE, "--epochs", EPOCHS, "--lr", RATE, "--seed", seed, "--out", out]
+    recipe += ["--optimizer", "sgd", "--batch", BATCH, "--weight-decay", 5e-4, "--label-smoothing", 0]
     scores = [
         json.loads(output_of("resnet18", "train", "--weights", MODEL, "--data", PHOTOS, *recipe, "--json")),
         json.loads(output_of("resnet18", "eval", "--weights", out, "--data", PHOTOS / "test", "--json")),

@@ -65,8 +65,9 @@ std::optional<Flags> flags_of_run(const std::string& model, const std::string& w
   namespace fs = std::filesystem;
   if (!fs::exists(weights)) return std::nullopt;
   fs::path folder = fs::is_directory(weights) ? fs::canonical(weights) : fs::absolute(weights).parent_path();
-  if (!fs::exists(folder / train::RunFolder::config_name) || !config_in(folder).contains("halfstep_format"))
+  if (!fs::exists(folder / train::RunFolder::config_name) || !config_in(folder).contains("halfstep_format")) {
     return std::nullopt;
+  }
   if (folder.filename() == "best") folder = folder.parent_path();
   Flags flags = parse_command_line({model, "train", "--resume", "--out", folder.string()}).flags;
   refuse_if(flags.saved.empty(),

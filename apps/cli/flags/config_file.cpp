@@ -73,8 +73,9 @@ class ConfigReader {
     refuse_if(!node.is_array(),
               place_of(node) + ": a flag takes a text, a number, true, false or a list. Put this value in quotes.");
     std::vector<std::string> values;
-    for (const toml::node& element : *node.as_array())
+    for (const toml::node& element : *node.as_array()) {
       std::ranges::copy(values_of(element), std::back_inserter(values));
+    }
     return values;
   }
 

@@ -63,8 +63,9 @@ void inherit_flags(CLI::App& command, const std::string& name, Flags& flags) {
     std::string flag = key;
     std::ranges::replace(flag, '_', '-');
     const bool is_checksum = key == "data" || key == "valid";
-    if (!is_checksum && command.get_option_no_throw("--" + flag) != nullptr && !stored.empty())
+    if (!is_checksum && command.get_option_no_throw("--" + flag) != nullptr && !stored.empty()) {
       values[flag] = values_of(stored);
+    }
   }
   // Each of a pair says what the other does.
   for (const auto& [one, other] :

@@ -49,8 +49,9 @@ std::string without_password(const std::string& url) {
 bool wait_for_server(const http::Reply& reply, int tries) {
   constexpr int most_tries = 5;
   constexpr std::int64_t longest_wait = 300;
-  if ((reply.status != 429 && reply.status < 500) || tries >= most_tries || reply.retry_after > longest_wait)
+  if ((reply.status != 429 && reply.status < 500) || tries >= most_tries || reply.retry_after > longest_wait) {
     return false;
+  }
   std::this_thread::sleep_for(std::chrono::seconds(reply.retry_after > 0 ? reply.retry_after : 1 << (tries - 1)));
   return true;
 }

@@ -30,10 +30,13 @@ std::vector<fs::path> tables_in(const ImageTree& tree) {
 }
 
 /// Archives often unpack to a folder with one folder in it, as seg_train/seg_train.
-const ImageTree& unwrapped(const ImageTree& tree) {
-  const bool is_wrapper = tree.folders.size() == 1 && tree.loose() == 0 && !tree.folders[0].folders.empty() &&
-                          2 * tree.folders[0].loose() < tree.images.size();
-  return is_wrapper ? unwrapped(tree.folders[0]) : tree;
+const ImageTree& unwrapped(const ImageTree& top) {
+  const ImageTree* tree = &top;
+  while (tree->folders.size() == 1 && tree->loose() == 0 && !tree->folders[0].folders.empty() &&
+         2 * tree->folders[0].loose() < tree->images.size()) {
+    tree = tree->folders.data();
+  }
+  return *tree;
 }
 
 bool has_classes(const ImageTree& tree) { return 2 * tree.loose() < tree.images.size(); }

@@ -72,8 +72,9 @@ ImageSplits open_idx_folder(const fs::path& root, const std::vector<fs::path>& f
 ImageSplits open_images(const fs::path& path, const ImageOptions& options) {
   if (path == sample_name) return embedded_sample();
   std::error_code error;
-  if (!fs::exists(path, error))
+  if (!fs::exists(path, error)) {
     fail("{}: {}", path.string(), error ? error.message() : "there is no such file or folder");
+  }
   if (std::optional<ImageSplits> cifar = open_cifar(path)) return std::move(*cifar);
   if (!fs::is_directory(path)) {
     if (is_table_name(path)) return open_label_table(path, options);

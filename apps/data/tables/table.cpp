@@ -57,8 +57,9 @@ std::optional<std::size_t> Table::find(const std::string& column) const {
       const std::string name = ascii_lower(names[i]);
       if (is_whole ? name == ascii_lower(column) : name.ends_with('.' + ascii_lower(column))) found.push_back(i);
     }
-    if (found.size() > 1)
+    if (found.size() > 1) {
       fail("{}: several columns are named {}. Choose one by its number. {}", file, column, description());
+    }
     if (found.size() == 1) return found[0];
   }
   return std::nullopt;

@@ -98,8 +98,9 @@ void find_header(Table& table, const PairOptions& options) {
     // Below a row that is as wide, usual names may as well be an entry in a list of words.
     const bool is_on_top = i == first || table.rows[i - 1].filled() < table.rows[i].filled();
     const bool is_from_pandas = i == first && (all == "0, 1" || all == ", 0, 1");
-    if (is_on_top && (usual.size() >= std::min<std::size_t>(header.names.size(), 2) || is_from_pandas))
+    if (is_on_top && (usual.size() >= std::min<std::size_t>(header.names.size(), 2) || is_from_pandas)) {
       return table.start_at(i, true);
+    }
     const auto is_long = [](const std::string& word) { return word.size() > 3; };
     const auto has_side = [](const std::string& word) { return role_of(word) != Role::language; };
     const bool may_be_header =

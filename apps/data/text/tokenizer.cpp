@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <regex>
 
+#include "halfstep/apps/data/text/text_file.h"
 #include "halfstep/apps/data/text/vocabulary.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/io/file.h"
@@ -34,7 +35,7 @@ Vocabulary with_sentinels(Vocabulary vocabulary, std::int64_t count) {
 void add_listed_tokens(Vocabulary& vocabulary, const detail::Json& settings, const fs::path& folder) {
   const detail::Json listed = settings.value("added_tokens_decoder", detail::Json::object());
   for (const auto& [id, token] : listed.items()) {
-    vocabulary.add_token(token.at("content"), std::atoll(id.c_str()), token.value("special", false));
+    vocabulary.add_token(token.at("content"), is_number(id) ? std::stoll(id) : -1, token.value("special", false));
   }
   if (!listed.empty() || !fs::exists(folder / "added_tokens.json")) return;
   const detail::Json own_file = detail::read_json(folder / "added_tokens.json");
@@ -56,8 +57,9 @@ struct Tokenizer::Parts {
     const auto status = cutter.LoadFromSerializedProto(vocabulary.to_sentencepiece());
     require(status.ok(), "its pieces cannot be used: {}", status.ToString());
     for (std::int64_t id = 0; id < std::ssize(pieces); ++id) {
-      if (pieces[id].kind == Piece::Kind::added || pieces[id].kind == Piece::Kind::special)
+      if (pieces[id].kind == Piece::Kind::added || pieces[id].kind == Piece::Kind::special) {
         whole_tokens[pieces[id].text] = id;
+      }
     }
   }
 
@@ -74,8 +76,9 @@ struct Tokenizer::Parts {
   }
 
   void encode_plain(std::string text, Encoded& encoded) const {
-    if (vocabulary.normaliser.empty())
+    if (vocabulary.normaliser.empty()) {
       std::ranges::replace_if(text, [](char c) { return c >= '\t' && c <= '\r'; }, ' ');
+    }
     for (const std::string& piece : cutter.EncodeAsPieces(text)) {
       if (encoded.ids.emplace_back(cutter.PieceToId(piece)) == unknown_id) encoded.unknown.push_back(piece);
     }
@@ -103,8 +106,9 @@ Tokenizer Tokenizer::load(const fs::path& path) {
   const std::string bytes = fs::exists(model) ? detail::read_file(model, 256 << 20) : "";
   try {
     const bool tidies_spaces = settings.value("clean_up_tokenization_spaces", detail::Json()) == true;
-    if (has_json)
+    if (has_json) {
       return Tokenizer(std::make_shared<Parts>(Vocabulary::from_json(folder / json_name), bytes, false, tidies_spaces));
+    }
     Vocabulary vocabulary = with_sentinels(Vocabulary::from_sentencepiece(bytes), settings.value("extra_ids", 100));
     const std::size_t size = vocabulary.pieces.size();
     add_listed_tokens(vocabulary, settings, folder);

@@ -131,8 +131,9 @@ Vocabulary Vocabulary::from_json(const std::filesystem::path& file) {
 void Vocabulary::add_token(const std::string& text, std::int64_t id, bool is_special) {
   require(id >= 0 && id < std::ssize(pieces) + 100'000 && !text.empty(), "its added token '{}' has the id {}", text,
           id);
-  while (std::ssize(pieces) <= id)
+  while (std::ssize(pieces) <= id) {
     pieces.push_back({fmt::format("<unused {}>", pieces.size()), 0, Piece::Kind::unused});
+  }
   pieces[id] = {text, pieces[id].score, is_special ? Piece::Kind::special : Piece::Kind::added};
 }
 
@@ -161,8 +162,9 @@ std::string Vocabulary::to_json() const {
           "special_tokens": {"</s>": {"id": "</s>", "ids": [1], "tokens": ["</s>"]}}},
       "decoder": {"type": "Metaspace", "replacement": "▁", "prepend_scheme": "always", "split": true},
       "model": {"type": "Unigram", "unk_id": 2, "byte_fallback": false, "vocab": []}})");
-  if (!normaliser.empty())
+  if (!normaliser.empty()) {
     json["normalizer"] = {{"type", "Precompiled"}, {"precompiled_charsmap", to_base64(normaliser)}};
+  }
   for (std::size_t id = 0; id < pieces.size(); ++id) {
     const auto& [text, score, kind] = pieces[id];
     json["model"]["vocab"].push_back(detail::Json::array({text, score}));

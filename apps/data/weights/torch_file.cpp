@@ -71,8 +71,9 @@ Tensor tensor_of(const PickleNode& node, const ReadStorage& read_storage) {
   const std::int64_t run = !shape.empty() && strides.back() == 1 ? shape.back() : 1;
   for (std::int64_t i = 0; i < static_cast<std::int64_t>(count); i += run) {
     std::int64_t from = offset;
-    for (std::int64_t d = std::ssize(shape) - 1, rest = i; d >= 0; rest /= shape[d--])
+    for (std::int64_t d = std::ssize(shape) - 1, rest = i; d >= 0; rest /= shape[d--]) {
       from += rest % shape[d] * strides[d];
+    }
     storage.copy(&bytes[i * size], run * size, from * size);
   }
   if (size < size_of(dtype)) return detail::widen_integers(bytes, size, /*is_signed=*/true, shape);

@@ -21,8 +21,9 @@ StateDict read_one_file(const fs::path& file) { return is_torch_file(file) ? rea
 /// DataParallel, torch.compile and Lightning each put a module around the model.
 void unwrap(StateDict& state) {
   for (const std::string_view wrapper : {"module.", "_orig_mod.", "model.", "net."}) {
-    if (state.empty() || !state.begin()->first.starts_with(wrapper) || !state.rbegin()->first.starts_with(wrapper))
+    if (state.empty() || !state.begin()->first.starts_with(wrapper) || !state.rbegin()->first.starts_with(wrapper)) {
       continue;
+    }
     for (const auto& [name, tensor] : std::exchange(state, {})) state[name.substr(wrapper.size())] = tensor;
     return unwrap(state);
   }

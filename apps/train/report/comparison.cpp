@@ -22,8 +22,9 @@ struct ComparedRun {
     const Json summary =
         fs::exists(folder / summary_name) ? detail::read_json(folder / summary_name) : summary_from_state(folder);
     facts = {{"run", folder.string()}};
-    for (const char* key : {"model", "optimizer", "precision", "device", "status"})
+    for (const char* key : {"model", "optimizer", "precision", "device", "status"}) {
       facts[key] = summary.value(key, Json());
+    }
     std::ifstream lines(folder / metrics_name);
     for (std::string line; std::getline(lines, line);) {
       const Json record = Json::parse(line, nullptr, /*allow_exceptions=*/false);
@@ -53,8 +54,9 @@ struct ComparedRun {
   void add(const Json& record) {
     const Json time = record.value("time", Json());
     const bool is_step = !record.value("validation", Json()).is_object();
-    if (is_step && time.is_number() && seconds.is_number())
+    if (is_step && time.is_number() && seconds.is_number()) {
       step_seconds.push_back(time.get<double>() - seconds.get<double>());
+    }
     seconds = time;
     steps = record["step"];
     skipped += record.value("applied", Json()) == false ? 1 : 0;

@@ -141,8 +141,9 @@ void Report::add(const Json& record) {
   const double step = record.value("step", 0.0);
   const auto add_numbers = [&](const std::string& prefix, const Json& fields) {
     for (const auto& [name, value] : fields.items()) {
-      if (value.is_number() && name != "step" && name != "epoch" && name != "time")
+      if (value.is_number() && name != "step" && name != "epoch" && name != "time") {
         history[prefix + name].emplace_back(step, value);
+      }
     }
   };
   add_numbers("", record);

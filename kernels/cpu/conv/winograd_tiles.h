@@ -158,8 +158,9 @@ class Spectrum {
   static constexpr float zeros[lanes] = {};
 
   static void prefetch_next_tile(const float* column, std::int64_t plane) {
-    for (std::int64_t i = 0; i < products; i += Side + 2)
+    for (std::int64_t i = 0; i < products; i += Side + 2) {
       StridedRun(column + i * plane + lanes, float32).prefetch(lanes);
+    }
   }
 
   template <class Body>

@@ -65,8 +65,9 @@ int orientation_of_webp(std::string_view bytes) {
     std::uint32_t size = 0;
     bytes.copy(reinterpret_cast<char*>(&size), 4, at + 4);
     const std::string_view chunk = bytes.substr(at + 8, size);
-    if (bytes.substr(at, 4) == "EXIF")
+    if (bytes.substr(at, 4) == "EXIF") {
       return orientation_in(std::string(chunk.starts_with(exif_mark) ? "" : exif_mark).append(chunk));
+    }
     at += 8 + chunk.size() + size % 2;
   }
   return 1;
