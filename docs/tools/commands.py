@@ -26,7 +26,11 @@ def furnish(folder: Path) -> None:
     """Makes the files that the docs name."""
     for name in ("photos", "more-photos"):
         (folder / name).symlink_to(ROOT / "third_party/fashion-mnist")
-    (folder / "unsorted").mkdir()
+    for name in ("unsorted", "dogs"):
+        (folder / name).mkdir()
+    for number in range(4):
+        shutil.copy(ROOT / "docs/report.png", folder / f"dogs/{number}.png")
+    (folder / "dogs/labels.csv").write_text("id,breed\n0,pug\n1,pug\n2,collie\n3,collie\n")
     for name in ("a.jpg", "unsorted/b.png"):
         shutil.copy(ROOT / "docs/report.png", folder / name)
     (folder / "t5").symlink_to(TINY_T5)
