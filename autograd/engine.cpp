@@ -83,8 +83,37 @@ Pass::Visit* Pass::visit_if_needed(const Edge& edge) {
 }
 
 Tensor Pass::gradient_of(const Edge& target) {
-  const Visit* visit = visit_if_needed(target);
+  Visit* visit = visit_if_needed(target);
+  if (visit != nullptr) join_parts(*visit);
   return visit != nullptr && !visit->cotangents.empty() ? visit->cotangents[target.output] : Tensor();
+}
+
+// A leaf's gradient is summed in FP32 at least. An integer's is only on its way to an error.
+DType Pass::gradient_dtype(const Edge& edge) const {
+  const DType own = edge.node->outputs[edge.output].dtype;
+  return edge.node->is_leaf() || (options_.scales_each_op && own == float16) ? widened(own) : own;
+}
+
+// Parts wait until they are as large as the whole, so they take at most twice its memory.
+void Pass::add_part(const Edge& edge, const Range& range, Tensor gradient) {
+  Visit* visit = visit_if_needed(edge);
+  if (visit == nullptr || !gradient.defined()) return;
+  visit->parts.resize(edge.node->outputs.size());
+  Parts& parts = visit->parts[edge.output];
+  parts.elements += gradient.numel();
+  parts.gradients.push_back(std::move(gradient));
+  parts.ranges.push_back(range);
+  if (parts.elements >= edge.node->outputs[edge.output].shape.numel()) join_parts(*visit);
+}
+
+void Pass::join_parts(Visit& visit) {
+  const std::vector<Parts> all = std::exchange(visit.parts, {});
+  for (std::size_t i = 0; i < all.size(); ++i) {
+    if (all[i].gradients.empty()) continue;
+    const Edge edge{visit.node, i};
+    const DType dtype = is_floating(gradient_dtype(edge)) ? gradient_dtype(edge) : all[i].gradients[0].dtype();
+    add_cotangent(edge, place_in_ranges(all[i].gradients, all[i].ranges, visit.node->outputs[i], dtype));
+  }
 }
 
 void Pass::add_cotangent(const Edge& edge, Tensor gradient) {
@@ -92,10 +121,7 @@ void Pass::add_cotangent(const Edge& edge, Tensor gradient) {
   if (visit == nullptr || !gradient.defined()) return;
   if (Observer* watching = observer()) watching->visit(*edge.node, {});
   const Node::Output& output = edge.node->outputs[edge.output];
-  // A leaf's gradient is summed in FP32 at least. An integer's is only on its way to an error.
-  const DType dtype = edge.node->is_leaf() || (options_.scales_each_op && output.dtype == float16)
-                          ? widened(output.dtype)
-                          : output.dtype;
+  const DType dtype = gradient_dtype(edge);
   visit->cotangents.resize(edge.node->outputs.size());
   Tensor& total = visit->cotangents[edge.output];
   const auto is_spare = [](const Tensor& t) {
@@ -126,7 +152,8 @@ void Pass::add_cotangent(const Edge& edge, Tensor gradient) {
 // A leaf's gradient never enters FP16, so it has no say.
 void Pass::lift(std::span<Tensor> seeds) {
   std::vector<Tensor> pending(seeds.begin(), seeds.end());
-  for (const Visit& visit : visits_) {
+  for (Visit& visit : visits_) {
+    join_parts(visit);
     if (visit.runs) pending.insert(pending.end(), visit.cotangents.begin(), visit.cotangents.end());
   }
   const Tensor factor = std::exchange(options_.lift, {})(pending);
@@ -164,11 +191,15 @@ std::vector<Tensor> Pass::run(std::vector<Tensor> seeds, PassOptions options) {
     Visit* visit = &visits_[left - 1];
     if (!visit->runs) continue;
     Node& node = *visit->node;
+    join_parts(*visit);
     if (options_.lift && !visit->cotangents.empty() && node.reads_fp16()) lift({});
     Gradients gradients = visit->cotangents.empty() ? Gradients() : differentiate(*visit);
     node.release(options_.retain_graph);
     if (!visit->is_target) visit->cotangents.clear();
-    for (std::size_t i = 0; i < gradients.size(); ++i) add_cotangent(node.inputs[i], std::move(gradients[i]));
+    for (std::size_t i = 0; i < gradients.size(); ++i) {
+      node.range ? add_part(node.inputs[i], *node.range, std::move(gradients[i]))
+                 : add_cotangent(node.inputs[i], std::move(gradients[i]));
+    }
     for (const Edge& edge : node.inputs) {
       Visit* input = on_complete ? visit_if_needed(edge) : nullptr;
       if (input != nullptr && input->is_target && --input->users == 0) on_complete(*edge.node, gradient_of(edge));

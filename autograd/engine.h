@@ -25,6 +25,10 @@ struct PassOptions {
   std::function<void(const Node& target, const Tensor& gradient)> on_complete = {};
 };
 
+/// Zeros in the shape and layout of `like`, plus each part in its range. It and slicing are each other's derivative.
+Tensor place_in_ranges(const std::vector<Tensor>& parts, const std::vector<Range>& ranges, const Node::Output& like,
+                       DType dtype);
+
 /// One walk back along the tape. Constructing it finds the nodes and changes nothing, so a caller can inspect the
 /// graph, and refuse it, before anything runs.
 class Pass {
@@ -60,12 +64,20 @@ class Pass {
   void free_graph();
 
  private:
+  /// Gradients of an output's slices. To pad each with zeros would take a time that is quadratic in their number.
+  struct Parts {
+    std::vector<Tensor> gradients;
+    std::vector<Range> ranges;
+    std::int64_t elements = 0;
+  };
+
   struct Visit {
     std::shared_ptr<Node> node;
     bool is_target = false;
     bool runs = false;      ///< It leads to a target.
     std::size_t users = 0;  ///< Edges to it from nodes that have yet to run.
     std::vector<Tensor> cotangents = {};
+    std::vector<Parts> parts = {};
   };
 
   void find_nodes(std::uint64_t oldest);
@@ -73,6 +85,9 @@ class Pass {
   Visit* visit_if_needed(const Edge& edge);
   Tensor gradient_of(const Edge& target);
   void add_cotangent(const Edge& edge, Tensor gradient);
+  void add_part(const Edge& edge, const Range& range, Tensor gradient);
+  void join_parts(Visit& visit);
+  DType gradient_dtype(const Edge& edge) const;
   void lift(std::span<Tensor> seeds);
   Gradients differentiate(const Visit& visit);
 

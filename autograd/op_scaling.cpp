@@ -27,6 +27,15 @@ bool takes_wide_gradient(Op op) {
                               Op::mean,
                               Op::amax,
                               Op::amin,
+                              Op::cumsum,
+                              Op::softmax,
+                              Op::log_softmax,
+                              Op::layer_norm,
+                              Op::group_norm,
+                              Op::interpolate,
+                              Op::avg_pool2d,
+                              Op::adaptive_avg_pool2d,
+                              Op::resample_backward,
                               Op::unscale};
 #undef HALFSTEP_OP
   return std::ranges::count(ops, op) > 0;

@@ -6,6 +6,7 @@
 #include "halfstep/autograd/context.h"
 #include "halfstep/autograd/dispatch/observer.h"
 #include "halfstep/autograd/dispatch/raw.h"
+#include "halfstep/autograd/ops/cast.h"
 #include "halfstep/core/check.h"
 
 namespace halfstep {
@@ -26,6 +27,16 @@ const Tensor& Tensor::set_requires_grad(bool on) const {
 Tensor Tensor::grad() const {
   if (!requires_grad() || !impl().edge.node->grad.defined()) return {};
   return detail::mark_as_state(impl().edge.node->grad);
+}
+
+void Tensor::set_grad(const Tensor& gradient) const {
+  require(requires_grad() && impl().edge.node->is_leaf(), "set_grad: only a leaf that requires a gradient holds one");
+  require(gradient.shape() == shape() && gradient.device() == device(),
+          "set_grad: a tensor of shape {} on {} needs a gradient like it, got {} on {}", shape(), device(),
+          gradient.shape(), gradient.device());
+  detail::Node& leaf = *impl().edge.node;
+  if (!leaf.grad.defined()) ++leaf.passes;
+  leaf.grad = detail::copy_of(gradient, detail::widened(dtype()), detail::dense_strides(*this));
 }
 
 void Tensor::zero_grad() const {
@@ -73,6 +84,10 @@ Tensor Saved::get(const char* user) const {
 }
 
 Tensor Backward::x(std::size_t input) const { return load(input, node_->inputs[input]); }
+Tensor Backward::x_as_its_gradient(std::size_t input) const {
+  const Tensor given = x(input);
+  return cast(given, gradient_dtype(given.dtype()));
+}
 Tensor Backward::y() const { return load(output_slot, {node_, 0}); }
 Tensor Backward::constant(std::size_t index) const { return load(output_slot + 1 + index, {}); }
 

@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -75,6 +76,8 @@ class Backward {
   DType gradient_dtype(DType dtype) const { return stays_wide_ && dtype == float16 ? float32 : dtype; }
 
   Tensor x(std::size_t input) const;
+  /// The same in its `gradient_dtype`, for a kernel that gives the gradient in the input's own dtype.
+  Tensor x_as_its_gradient(std::size_t input) const;
   Tensor y() const;
   Tensor constant(std::size_t index) const;
 
@@ -91,6 +94,16 @@ class Backward {
 /// that its input was broadcast along, and gives it that input's dtype.
 using Gradients = std::vector<Tensor>;
 using Derivative = std::function<Gradients(const Backward&)>;
+
+/// The positions of one dimension that a slice shows.
+struct Range {
+  Tensor of(const Tensor& x) const;
+
+  std::size_t dim;
+  std::int64_t start;
+  std::int64_t length;
+  std::int64_t step;
+};
 
 struct Node {
   struct Output {
@@ -120,6 +133,9 @@ struct Node {
   /// Five inputs, the output, then constants.
   std::vector<Saved> saved;
   Derivative derivative;
+
+  /// Of a slice. Its derivative gives only that part of the input's gradient, and the engine puts the parts together.
+  std::optional<Range> range;
 
   /// Marks a cast that Autocast made to FP16, which only a scaler may differentiate.
   bool needs_scaler = false;

@@ -95,6 +95,8 @@ class Tensor {
   const Tensor& set_requires_grad(bool on = true) const;
   /// What backward passes have accumulated for a leaf, or an undefined tensor. It is FP32 for a 16-bit leaf.
   Tensor grad() const;
+  /// Replaces it with a copy of these values, which are true-valued.
+  void set_grad(const Tensor& gradient) const;
   void zero_grad() const;
 
   /// Whether both handles name one tensor.

@@ -14,12 +14,15 @@
 #include "halfstep/kernels/shared/batch_norm.h"
 #include "halfstep/kernels/shared/conv_pool.h"
 #include "halfstep/kernels/shared/conversion.h"
-#include "halfstep/kernels/shared/cross_entropy.h"
-#include "halfstep/kernels/shared/formulas.h"
+#include "halfstep/kernels/shared/elementwise/formulas.h"
+#include "halfstep/kernels/shared/group_norm.h"
 #include "halfstep/kernels/shared/indexing.h"
 #include "halfstep/kernels/shared/random.h"
 #include "halfstep/kernels/shared/reducers.h"
-#include "halfstep/kernels/shared/rms_norm.h"
+#include "halfstep/kernels/shared/resample.h"
+#include "halfstep/kernels/shared/rows/cross_entropy.h"
+#include "halfstep/kernels/shared/rows/layer_norm.h"
+#include "halfstep/kernels/shared/rows/softmax.h"
 #include "halfstep/kernels/shared/scaling.h"
 #include "halfstep/kernels/shared/topk_sampling.h"
 #include "halfstep/kernels/shared/updates.h"
@@ -28,10 +31,11 @@
 namespace halfstep::kernels {
 
 /// Work that is the same code on every device: `items()` independent calls.
-using PerItemKernel = std::variant<RandomFill, Sequence, Gather, ScatterAdd, Dropout, TopK, Sample>;
+using PerItemKernel = std::variant<RandomFill, Sequence, Gather, ScatterAdd, MarkLast, Dropout, TopK, Sample,
+                                   RunningSum, GroupNorm, FindTaps, Resample>;
 
-/// Likewise, for each row of a matrix. shared/rows.h says how these are written.
-using RowWiseKernel = std::variant<RmsNorm, CrossEntropy>;
+/// Likewise, for each row of a matrix. shared/rows/row_wise.h says how these are written.
+using RowWiseKernel = std::variant<LayerNorm, Softmax, CrossEntropy>;
 
 /// A few scalar decisions, made on one thread of the device.
 using Decision = std::variant<BeginPass, LiftPass, ChooseOpScale, EndPass, EndStep, JudgeStep, CountStep>;

@@ -26,12 +26,17 @@ Tensor MultiheadAttention::forward(const Tensor& query, const Tensor& key, const
                                    const Tensor& mask) const {
   const Scope scope(*this);
   const std::int64_t width = in_proj_weight.size(1);
-  // (B, T, width) to (B, heads, T, width / heads), through one third of the projection.
-  const auto project = [&](const Tensor& x, std::int64_t third) {
+  for (const Tensor& x : {query, key, value}) {
     require(x.dim() == 3 && x.size(2) == width, "MultiheadAttention: needs sequences (B, T, {}), got {}", width,
             x.shape());
+  }
+  // Self-attention needs only one matmul.
+  const Tensor joint = query.is(key) && key.is(value) ? linear(query, in_proj_weight, in_proj_bias) : Tensor();
+  // (B, T, width) to (B, heads, T, width / heads), through one third of the projection.
+  const auto project = [&](const Tensor& x, std::int64_t third) {
     const auto part = [&](const Tensor& all) { return all.defined() ? narrow(all, 0, third * width, width) : all; };
-    const Tensor y = linear(x, part(in_proj_weight), part(in_proj_bias));
+    const Tensor y =
+        joint.defined() ? narrow(joint, 2, third * width, width) : linear(x, part(in_proj_weight), part(in_proj_bias));
     return transpose(reshape(y, {x.size(0), x.size(1), heads_, width / heads_}), 1, 2);
   };
   const Tensor q = project(query, 0);

@@ -16,6 +16,8 @@ struct MultiheadAttentionOptions {
 /// PyTorch's, with its names, `batch_first=True` and `need_weights=False`. Sequences are (B, T, width).
 class MultiheadAttention : public Layer<MultiheadAttention> {
  public:
+  using Options = MultiheadAttentionOptions;
+
   MultiheadAttention(std::int64_t width, std::int64_t heads, const MultiheadAttentionOptions& options = {});
 
   /// `mask` is as for `scaled_dot_product_attention`, so true is where a key may be seen. It is broadcast to

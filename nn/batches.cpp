@@ -2,7 +2,7 @@
 
 #include "halfstep/autograd/ops/cast.h"
 #include "halfstep/autograd/ops/factories.h"
-#include "halfstep/autograd/ops/indexing.h"
+#include "halfstep/autograd/ops/indexing/gather.h"
 #include "halfstep/autograd/ops/shapes.h"
 #include "halfstep/core/check.h"
 

@@ -1,5 +1,5 @@
-// Modules that own others, and name them 0, 1, 2 and so on. Options need their type's name here, as in
-// `emplace<Conv2d>(3, 8, 3, Conv2dOptions{.padding = 1})`.
+// Modules that own others, and name them 0, 1, 2 and so on. `emplace<Conv2d>(3, 8, 3, {.padding = 1})`
+// takes braces for any layer that names their type `Options`.
 #pragma once
 
 #include <cstddef>
@@ -7,6 +7,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -23,6 +24,20 @@ class ModuleList : public Module {
     Element& element = elements_.emplace_back(std::forward<Args>(args)...);
     add(std::to_string(size() - 1), element);
     return element;
+  }
+
+  // A braced list has no type to deduce, so each number of sizes before it needs a form of its own.
+  template <class A, class E = Element>
+  E& emplace(const A& a, const typename E::Options& options) {
+    return emplace(a, typename E::Options(options));
+  }
+  template <class A, class B, class E = Element>
+  E& emplace(const A& a, const B& b, const typename E::Options& options) {
+    return emplace(a, b, typename E::Options(options));
+  }
+  template <class A, class B, class C, class E = Element>
+  E& emplace(const A& a, const B& b, const C& c, const typename E::Options& options) {
+    return emplace(a, b, c, typename E::Options(options));
   }
 
   std::size_t size() const { return elements_.size(); }
@@ -48,8 +63,28 @@ class Sequential : public Layer<Sequential> {
     return *layer;
   }
 
+  // A braced list has no type to deduce, so each number of sizes before it needs a form of its own.
+  template <class E, class A>
+  E& emplace(const A& a, const typename E::Options& options) {
+    return emplace<E>(a, typename E::Options(options));
+  }
+  template <class E, class A, class B>
+  E& emplace(const A& a, const B& b, const typename E::Options& options) {
+    return emplace<E>(a, b, typename E::Options(options));
+  }
+  template <class E, class A, class B, class C>
+  E& emplace(const A& a, const B& b, const C& c, const typename E::Options& options) {
+    return emplace<E>(a, b, c, typename E::Options(options));
+  }
+
   /// Such as `hs::relu`. It takes a number too, so that the layers' names are PyTorch's.
   void append(std::function<Tensor(const Tensor&)> function) { steps_.push_back(std::move(function)); }
+  /// Such as `hs::gelu`, whose pointer has lost its default options.
+  template <class Options>
+    requires std::is_aggregate_v<Options>
+  void append(Tensor (*function)(const Tensor&, const Options&), const Options& options = {}) {
+    append([function, options](const Tensor& x) { return function(x, options); });
+  }
 
   Tensor forward(Tensor x) const {
     const Scope scope(*this);

@@ -15,6 +15,8 @@ struct LinearOptions {
 
 class Linear : public Layer<Linear> {
  public:
+  using Options = LinearOptions;
+
   Linear(std::int64_t inputs, std::int64_t outputs, const LinearOptions& options = {});
   /// With these very tensors as its parameters. Another layer's weight ties the two.
   explicit Linear(const Tensor& weight, const Tensor& bias = {});
@@ -35,6 +37,8 @@ struct Conv2dOptions {
 
 class Conv2d : public Layer<Conv2d> {
  public:
+  using Options = Conv2dOptions;
+
   Conv2d(std::int64_t inputs, std::int64_t outputs, Size2d kernel, const Conv2dOptions& options = {});
   Tensor forward(const Tensor& x) const;
 
@@ -55,6 +59,8 @@ struct Conv1dOptions {
 
 class Conv1d : public Layer<Conv1d> {
  public:
+  using Options = Conv1dOptions;
+
   Conv1d(std::int64_t inputs, std::int64_t outputs, std::int64_t kernel, const Conv1dOptions& options = {});
   Tensor forward(const Tensor& x) const;
 
@@ -76,6 +82,8 @@ struct ConvTranspose2dOptions {
 
 class ConvTranspose2d : public Layer<ConvTranspose2d> {
  public:
+  using Options = ConvTranspose2dOptions;
+
   ConvTranspose2d(std::int64_t inputs, std::int64_t outputs, Size2d kernel, const ConvTranspose2dOptions& options = {});
   Tensor forward(const Tensor& x) const;
 
@@ -95,6 +103,8 @@ struct BatchNormOptions {
 template <int Dimensions>
 class BatchNorm : public Layer<BatchNorm<Dimensions>> {
  public:
+  using Options = BatchNormOptions;
+
   explicit BatchNorm(std::int64_t channels, const BatchNormOptions& options = {});
   Tensor forward(const Tensor& x, const BatchNormTail& tail = {}) const;
 
@@ -119,6 +129,8 @@ struct LayerNormOptions {
 /// Over the last dimension.
 class LayerNorm : public Layer<LayerNorm> {
  public:
+  using Options = LayerNormOptions;
+
   explicit LayerNorm(std::int64_t width, const LayerNormOptions& options = {});
   Tensor forward(const Tensor& x) const;
 
@@ -131,6 +143,8 @@ class LayerNorm : public Layer<LayerNorm> {
 
 class GroupNorm : public Layer<GroupNorm> {
  public:
+  using Options = LayerNormOptions;
+
   GroupNorm(std::int64_t groups, std::int64_t channels, const LayerNormOptions& options = {});
   Tensor forward(const Tensor& x) const;
 
@@ -150,6 +164,8 @@ struct RmsNormOptions {
 
 class RMSNorm : public Layer<RMSNorm> {
  public:
+  using Options = RmsNormOptions;
+
   explicit RMSNorm(std::int64_t width, const RmsNormOptions& options = {});
   Tensor forward(const Tensor& x) const;
 

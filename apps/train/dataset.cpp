@@ -5,7 +5,7 @@
 
 #include "halfstep/apps/train/data_loader.h"
 #include "halfstep/autograd/ops/cast.h"
-#include "halfstep/autograd/ops/indexing.h"
+#include "halfstep/autograd/ops/indexing/gather.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/io/checksum.h"
 

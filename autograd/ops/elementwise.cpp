@@ -19,27 +19,8 @@ namespace formula = kernels::formula;
 
 namespace {
 
-constexpr bool in_fp32 = true;
 constexpr Partial unchanged = {keep::nothing, [](const Point& p) { return p.dy; }};
 constexpr Partial negated = {keep::nothing, [](const Point& p) { return -p.dy; }};
-
-/// dy times the second derivative of GELU's tanh form: s (1 - s) (2 z' + x z'' + x z'^2 (1 - 2 s)), with s =
-/// sigmoid(z).
-Tensor times_gelu_curvature(const Tensor& dy, const Tensor& narrow) {
-  using formula::Gelu;
-  const Tensor x = cast(narrow, widened(narrow.dtype()));
-  const Tensor bend = Gelu::cubic * x * x;
-  const Tensor s = sigmoid(x * (Gelu::linear + bend));
-  const Tensor slope = Gelu::linear + 3 * bend;
-  return dy * (s * (1 - s) * (2 * slope + 6 * bend + x * slope * slope * (1 - 2 * s)));
-}
-
-Tensor gelu_backward(const Tensor& x, const Tensor& dy) {
-  return pointwise(
-      Op::gelu_backward, formula::GeluSlope(), {x, dy},
-      {{keep::x0 | keep::x1, [](const Point& p) { return times_gelu_curvature(p.dy, p.a.tensor()) * p.b; }},
-       {keep::x0, [](const Point& p) { return gelu_backward(p.a.tensor(), p.dy); }}});
-}
 
 /// All of dy where an operand of maximum or minimum won, and half of it in a tie.
 Tensor share_of(const Point& p, const Tensor& lost) { return where(lost, 0, where(p.a == p.b, p.dy / 2, p.dy)); }
@@ -92,6 +73,12 @@ Operand fill_value(const Operand& value, DType dtype) {
 
 Tensor truth(const Tensor& x) { return x.dtype() == boolean ? x : x != 0; }
 
+/// PyTorch's operators would take integers bit by bit.
+Tensor as_mask(char op, const Tensor& x) {
+  require(x.dtype() == boolean, "{}: needs boolean tensors, got {}. Compare it with something.", op, x.dtype());
+  return x;
+}
+
 Tensor& rebind(Tensor& x, const Tensor& result) {
   const bool is_unseen = x.is_sole_owner() && !x.requires_grad();
   require(x.impl().role == Role::value || repeats_elements(x.shape(), x.strides()) || is_unseen,
@@ -101,16 +88,6 @@ Tensor& rebind(Tensor& x, const Tensor& result) {
 }
 
 }  // namespace
-
-// It is linear in dy, and piecewise constant in y.
-Tensor detail::relu_backward(const Tensor& dy, const Tensor& y, double factor) {
-  if (factor == 1) {
-    return pointwise(Op::relu_backward, formula::Gate(), {dy, y},
-                     {{keep::x1, [](const Point& p) { return relu_backward(p.dy, p.b.tensor()); }}});
-  }
-  return pointwise(Op::relu_backward, formula::ScaledGate(), {dy, y, factor},
-                   {{keep::x1, [](const Point& p) { return relu_backward(p.dy, p.b.tensor(), p.c.number()); }}});
-}
 
 Tensor add(const Operand& a, const Operand& b) {
   return pointwise(Op::add, formula::Add(), {a, b}, {unchanged, unchanged});
@@ -138,7 +115,10 @@ Tensor pow(const Operand& base, const Operand& exponent) {
   require(!is_integer || exponent.kind() != int64 || exponent.number() >= 0,
           "pow: integers to the power {0} would truncate to 0. For a floating result, write hs::pow(x, {0}.0).",
           exponent.integer());
-  return pointwise(Op::pow, formula::Pow(), {base, exponent},
+  formula::Any kernel = formula::Pow();
+  if (exponent.number() == 2) kernel = formula::Square();
+  if (exponent.number() == 3) kernel = formula::Cube();
+  return pointwise(Op::pow, kernel, {base, exponent},
                    {{keep::x0 | keep::x1, pow_by_base, in_fp32}, {keep::x0 | keep::y, pow_by_exponent, in_fp32}});
 }
 
@@ -148,6 +128,24 @@ Tensor abs(const Tensor& x) {
 }
 
 Tensor sign(const Tensor& x) { return pointwise(Op::sign, formula::Sign(), {x}, {}); }
+
+Tensor floor(const Tensor& x) {
+  return is_floating(x.dtype()) ? pointwise(Op::floor, formula::Floor(), {x}, {}) : clone(x);
+}
+Tensor round(const Tensor& x) {
+  return is_floating(x.dtype()) ? pointwise(Op::round, formula::Round(), {x}, {}) : clone(x);
+}
+Tensor ceil(const Tensor& x) { return is_floating(x.dtype()) ? -floor(-x) : clone(x); }
+
+Tensor expm1(const Tensor& x) {
+  return pointwise(Op::expm1, formula::Expm1(), {x},
+                   {{keep::x0, [](const Point& p) { return p.dy * exp(p.a.tensor()); }, in_fp32}});
+}
+
+Tensor log1p(const Tensor& x) {
+  return pointwise(Op::log1p, formula::Log1p(), {x},
+                   {{keep::x0, [](const Point& p) { return p.dy / (1 + p.a); }, in_fp32}});
+}
 
 Tensor exp(const Tensor& x) {
   return pointwise(Op::exp, formula::Exp(), {x}, {{keep::y, [](const Point& p) { return p.dy * p.y; }}});
@@ -167,11 +165,6 @@ Tensor rsqrt(const Tensor& x) {
                    {{keep::y, [](const Point& p) { return -0.5 * p.dy * p.y * p.y * p.y; }, in_fp32}});
 }
 
-Tensor tanh(const Tensor& x) {
-  return pointwise(Op::tanh, formula::Tanh(), {x},
-                   {{keep::y, [](const Point& p) { return p.dy * (1 - p.y * p.y); }, in_fp32}});
-}
-
 Tensor sin(const Tensor& x) {
   return pointwise(Op::sin, formula::Sin(), {x}, {{keep::x0, [](const Point& p) { return p.dy * cos(p.a.tensor()); }}});
 }
@@ -187,34 +180,6 @@ Tensor erf(const Tensor& x) {
       {{keep::x0, [](const Point& p) { return p.dy * (2 * std::numbers::inv_sqrtpi * exp(-(p.a * p.a))); }, in_fp32}});
 }
 
-Tensor gelu(const Tensor& x, const GeluOptions& options) {
-  if (options.approximate) {
-    return pointwise(Op::gelu, formula::Gelu(), {x},
-                     {{keep::x0, [](const Point& p) { return gelu_backward(p.a.tensor(), p.dy); }}});
-  }
-  const Call call(Op::gelu, {x}, {.kernel_widens = true});
-  call.require_floating();
-  const Tensor wide = cast(x, widened(x.dtype()));
-  return cast(wide / 2 * (1 + erf(wide / std::numbers::sqrt2)), call.dtype());
-}
-
-Tensor sigmoid(const Tensor& x) {
-  return pointwise(Op::sigmoid, formula::Sigmoid(), {x},
-                   {{keep::y, [](const Point& p) { return p.dy * p.y * (1 - p.y); }, in_fp32}});
-}
-
-Tensor softplus(const Tensor& x) {
-  return pointwise(Op::softplus, formula::Softplus(), {x},
-                   {{keep::x0, [](const Point& p) { return p.dy * sigmoid(p.a.tensor()); }}});
-}
-
-Tensor silu(const Tensor& x) {
-  const Call call(Op::silu, {x}, {.kernel_widens = true});
-  call.require_floating();
-  const Tensor wide = cast(x, widened(call.dtype()));
-  return cast(wide * sigmoid(wide), call.dtype());
-}
-
 Tensor lerp(const Tensor& start, const Tensor& end, const Operand& weight) {
   const Call call(Op::lerp, {start, end, weight.tensor()}, {.optional_from = 2, .kernel_widens = true});
   call.require_floating();
@@ -227,12 +192,6 @@ Tensor lerp(const Tensor& start, const Tensor& end, const Operand& weight) {
   }
   const Tensor w = cast(weight.tensor(), step.dtype());
   return cast(where(w < 0.5, from + w * step, end - (1 - w) * step), call.dtype());
-}
-
-// It keeps its output, which the next layer keeps too.
-Tensor relu(const Tensor& x) {
-  return pointwise(Op::relu, formula::Relu(), {x},
-                   {{keep::y, [](const Point& p) { return relu_backward(p.dy, p.y); }}});
 }
 
 Tensor maximum(const Operand& a, const Operand& b) {
@@ -279,6 +238,9 @@ Tensor isfinite(const Tensor& x) { return abs(alias(x)) < std::numeric_limits<do
 Tensor logical_and(const Tensor& a, const Tensor& b) { return minimum(truth(a), truth(b)); }
 Tensor logical_or(const Tensor& a, const Tensor& b) { return maximum(truth(a), truth(b)); }
 Tensor logical_not(const Tensor& x) { return x == 0; }
+
+Tensor operator&(const Tensor& a, const Tensor& b) { return logical_and(as_mask('&', a), as_mask('&', b)); }
+Tensor operator|(const Tensor& a, const Tensor& b) { return logical_or(as_mask('|', a), as_mask('|', b)); }
 
 Tensor& operator+=(Tensor& x, const Operand& y) { return rebind(x, x + y); }
 Tensor& operator-=(Tensor& x, const Operand& y) { return rebind(x, x - y); }

@@ -51,7 +51,14 @@ Tensor pow(const Operand& base, const Operand& exponent);
 Tensor neg(const Tensor& x);
 Tensor abs(const Tensor& x);
 Tensor sign(const Tensor& x);
+Tensor floor(const Tensor& x);
+Tensor ceil(const Tensor& x);
+/// Halves go to the even neighbour.
+Tensor round(const Tensor& x);
 Tensor exp(const Tensor& x);
+/// e^x - 1 and log(1 + x), with no loss near 0.
+Tensor expm1(const Tensor& x);
+Tensor log1p(const Tensor& x);
 Tensor log(const Tensor& x);
 Tensor sqrt(const Tensor& x);
 Tensor rsqrt(const Tensor& x);
@@ -76,6 +83,7 @@ Tensor gelu(const Tensor& x, const GeluOptions& options = {});
 
 // These pass NaN on.
 Tensor relu(const Tensor& x);
+Tensor leaky_relu(const Tensor& x, double negative_slope = 0.01);
 Tensor maximum(const Operand& a, const Operand& b);
 Tensor minimum(const Operand& a, const Operand& b);
 Tensor clamp(const Tensor& x, const std::optional<Operand>& min, const std::optional<Operand>& max = {});
@@ -110,6 +118,11 @@ inline Tensor operator<(const Operand& a, const Operand& b) { return lt(a, b); }
 inline Tensor operator<=(const Operand& a, const Operand& b) { return le(a, b); }
 inline Tensor operator>(const Operand& a, const Operand& b) { return gt(a, b); }
 inline Tensor operator>=(const Operand& a, const Operand& b) { return ge(a, b); }
+
+// For boolean tensors.
+Tensor operator&(const Tensor& a, const Tensor& b);
+Tensor operator|(const Tensor& a, const Tensor& b);
+inline Tensor operator!(const Tensor& x) { return logical_not(x); }
 
 // `x += y` is `x = x + y`: it points the handle at a new tensor. That would not update a parameter, a buffer, a
 // gradient or an optimizer's state, so for those and their views it throws.

@@ -1,6 +1,9 @@
 // Matrix products. In 16 bits they accumulate in FP32 and round once.
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "halfstep/core/tensor.h"
 
 namespace halfstep {
@@ -11,5 +14,9 @@ Tensor matmul(const Tensor& a, const Tensor& b);
 
 /// x weight^T + bias, for x: (..., K), weight: (N, K) and bias: (N).
 Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
+
+/// Einstein's sum, as in "bhqd,bhkd->bhqk", with PyTorch's rules for "..." and for a missing "->". The operands are
+/// multiplied from left to right, by matmuls.
+Tensor einsum(const std::string& equation, const std::vector<Tensor>& operands);
 
 }  // namespace halfstep

@@ -5,7 +5,7 @@
 
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/tape.h"
-#include "halfstep/kernels/shared/formulas.h"
+#include "halfstep/kernels/shared/elementwise/formulas.h"
 
 namespace halfstep::detail {
 
@@ -25,6 +25,8 @@ struct Partial {
   /// The rule takes several steps, whose 16-bit results would cancel or leave the range, so it runs in FP32 or wider.
   bool is_wide = false;
 };
+
+inline constexpr bool in_fp32 = true;
 
 Tensor pointwise(Op op, const kernels::formula::Any& formula, std::initializer_list<Operand> operands,
                  std::initializer_list<Partial> partials);

@@ -69,11 +69,16 @@ Tensor flat_at_zero_pow(const Tensor& x, double p) {
   return where(is_zero, 0, pow(where(is_zero, 1, x), p));
 }
 
-/// x less its maximum, in FP32 or wider. The shift changes no result, so it is a constant.
-Tensor shifted_logits(const Call& call, std::int64_t dim) {
-  call.require_floating();
-  const Tensor x = cast(call[0], widened(call.dtype()));
-  return x.shape()[wrap_dim(call.name(), dim, x.shape())] == 0 ? x : x - amax(detach(x), dim, {.keepdim = true});
+/// From the start of each row or, as its own derivative, from the end.
+Tensor running_sum(const Tensor& x, bool from_end, DType dtype) {
+  const Call call(Op::cumsum, {contiguous(x)});
+  const Tensor out = empty(x.shape(), dtype, x.device());
+  if (x.numel() > 0) {
+    call.backend().run(kernels::RunningSum{flat_of(out), rows_of(call[0]), x.size(-1), from_end});
+  }
+  return call.record(out, keep::nothing, [from_end](const Backward& b) -> Gradients {
+    return {running_sum(b.dy(), !from_end, b.dy().dtype())};
+  });
 }
 
 }  // namespace
@@ -117,17 +122,24 @@ Tensor amin(const Tensor& x, const Dims& dims, const ReduceOptions& options) {
   return extreme(Op::amin, Reducer::min, x, dims, options.keepdim);
 }
 
-Tensor softmax(const Tensor& x, std::int64_t dim) {
-  const Call call(Op::softmax, {x}, {.kernel_widens = true});
-  const Tensor weights = exp(shifted_logits(call, dim));
-  return cast(weights / sum(weights, dim, {.keepdim = true}), call.dtype());
+// The shift changes no result, so it is a constant. An infinite one would give NaN.
+Tensor logsumexp(const Tensor& x, const Dims& dims, const ReduceOptions& options) {
+  const Call call(Op::logsumexp, {as_floating(x)}, {.kernel_widens = true});
+  const ReductionPlan reduction("logsumexp", x.shape(), dims, options.keepdim);
+  const Tensor wide = cast(call[0], widened(call.dtype()));
+  const Tensor largest = (reduction.count > 0 ? amax : sum)(detach(wide), dims, {.keepdim = true});
+  const Tensor shift = where(isfinite(largest), largest, 0);
+  return cast(reshape(log(sum(exp(wide - shift), dims, {.keepdim = true})) + shift, reduction.result), call.dtype());
 }
 
-Tensor log_softmax(const Tensor& x, std::int64_t dim) {
-  const Call call(Op::log_softmax, {x}, {.kernel_widens = true});
-  const Tensor shifted = shifted_logits(call, dim);
-  return cast(shifted - log(sum(exp(shifted), dim, {.keepdim = true})), call.dtype());
+Tensor cumsum(const Tensor& x, std::int64_t dim) {
+  const Call call(Op::cumsum, {x}, {.kernel_widens = true});
+  wrap_dim("cumsum", dim, x.shape());
+  return transpose(running_sum(transpose(x, dim, -1), false, is_floating(x.dtype()) ? call.dtype() : int64), dim, -1);
 }
+
+Tensor any(const Tensor& x, const Dims& dims, const ReduceOptions& options) { return sum(x != 0, dims, options) > 0; }
+Tensor all(const Tensor& x, const Dims& dims, const ReduceOptions& options) { return sum(x == 0, dims, options) == 0; }
 
 Tensor detail::sum_to(const Tensor& x, const Shape& shape, DType dtype) {
   if (x.shape() == shape) return cast(x, dtype);

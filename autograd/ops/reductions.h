@@ -46,10 +46,21 @@ Tensor norm(const Tensor& x, const Dims& dims = {}, const NormOptions& options =
 Tensor amax(const Tensor& x, const Dims& dims = {}, const ReduceOptions& options = {});
 Tensor amin(const Tensor& x, const Dims& dims = {}, const ReduceOptions& options = {});
 
+/// Whether any element, or every one, is not zero.
+Tensor any(const Tensor& x, const Dims& dims = {}, const ReduceOptions& options = {});
+Tensor all(const Tensor& x, const Dims& dims = {}, const ReduceOptions& options = {});
+
+/// Integers and booleans sum to int64.
+Tensor cumsum(const Tensor& x, std::int64_t dim);
+
+Tensor logsumexp(const Tensor& x, const Dims& dims = {}, const ReduceOptions& options = {});
 Tensor softmax(const Tensor& x, std::int64_t dim);
 Tensor log_softmax(const Tensor& x, std::int64_t dim);
 
 namespace detail {
+
+/// The plain twin of `softmax` and `log_softmax`, with a result of `dtype`.
+Tensor plain_softmax(const Tensor& x, std::int64_t dim, bool is_log, DType dtype);
 
 /// Undoes a broadcast from `shape`, by summing, and gives `dtype`.
 Tensor sum_to(const Tensor& x, const Shape& shape, DType dtype);

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "halfstep/autograd/dispatch/call.h"
+#include "halfstep/autograd/engine.h"
 #include "halfstep/autograd/ops/cast.h"
 #include "halfstep/core/layout.h"
 
@@ -36,41 +37,57 @@ std::optional<Shape> strides_for_view(const Tensor& x, const Shape& shape) {
   return strides;
 }
 
-struct Range {
-  std::size_t dim;
-  std::int64_t start;
-  std::int64_t length;
-  std::int64_t step;
-
-  Tensor of(const Tensor& x) const {
-    Shape shape = x.shape();
-    Shape strides = x.strides();
-    shape[dim] = length;
-    strides[dim] *= length > 1 ? step : 1;
-    return alias(x, shape, strides, length > 0 ? start * x.strides()[dim] : 0);
-  }
-};
-
-Tensor take_range(Tensor x, const Range& range);
-
-/// Zeros of `shape`, with `part` in the range. It and `take_range` are each other's derivative.
-Tensor place_in_range(const Tensor& part, const Range& range, const Shape& shape) {
-  const Call call(Op::slice_backward, {part});
-  const Tensor whole = zeros_with_strides(shape, part.dtype(), part.device());
-  copy_into(range.of(whole), part);
-  return call.record(whole, keep::nothing,
-                     [range](const Backward& b) -> Gradients { return {take_range(b.dy(), range)}; });
-}
-
 Tensor take_range(Tensor x, const Range& range) {
   const Call call(Op::slice, {std::move(x)});
-  return call.record(range.of(call[0]), keep::nothing,
-                     [range, shape = call[0].shape()](const Backward& b) -> Gradients {
-                       return {place_in_range(b.dy(), range, shape)};
-                     });
+  Tensor part = call.record(range.of(call[0]), keep::nothing, pass_through);
+  if (part.requires_grad()) part.impl().edge.node->range = range;
+  return part;
+}
+
+/// The derivative of an op that puts its inputs in these ranges.
+Derivative taking(std::vector<Range> ranges) {
+  return [ranges = std::move(ranges)](const Backward& b) {
+    Gradients parts;
+    for (const Range& range : ranges) parts.push_back(take_range(b.dy(), range));
+    return parts;
+  };
+}
+
+/// Whether they cover each position of a dimension exactly once, as those of a split do.
+bool tile(std::vector<Range> ranges, const Shape& shape) {
+  std::ranges::sort(ranges, {}, &Range::start);
+  std::int64_t end = 0;
+  for (const Range& range : ranges) {
+    if (range.dim != ranges[0].dim || range.step != 1 || range.start != end) return false;
+    end += range.length;
+  }
+  return end == shape[ranges[0].dim];
 }
 
 }  // namespace
+
+Tensor Range::of(const Tensor& x) const {
+  Shape shape = x.shape();
+  Shape strides = x.strides();
+  shape[dim] = length;
+  strides[dim] *= length > 1 ? step : 1;
+  return alias(x, shape, strides, length > 0 ? start * x.strides()[dim] : 0);
+}
+
+Tensor detail::place_in_ranges(const std::vector<Tensor>& parts, const std::vector<Range>& ranges,
+                               const Node::Output& like, DType dtype) {
+  const Call call(Op::slice_backward, parts);
+  const Shape strides = repeats_elements(like.shape, like.strides)
+                            ? contiguous_strides(like.shape)
+                            : strides_in_order(like.shape, memory_order(like.shape, like.strides));
+  const bool is_tiled = tile(ranges, like.shape);
+  const Tensor whole = is_tiled ? empty(like.shape, dtype, like.device, strides)
+                                : zeros_with_strides(like.shape, dtype, like.device, strides);
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    (is_tiled || i == 0 ? copy_into : add_into)(ranges[i].of(whole), parts[i]);
+  }
+  return call.record(whole, keep::nothing, taking(ranges));
+}
 
 Tensor reshape(Tensor x, const Shape& shape) {
   Shape sizes = shape;
@@ -204,11 +221,7 @@ Tensor cat(const std::vector<Tensor>& tensors, std::int64_t dim) {
   const Shape order = memory_order(call[0].shape(), dense_strides(call[0]));
   const Tensor whole = empty(shape, call.dtype(), call.device(), strides_in_order(shape, order));
   for (std::size_t i = 0; i < ranges.size(); ++i) copy_into(ranges[i].of(whole), call[i]);
-  return call.record(whole, keep::nothing, [ranges](const Backward& b) {
-    Gradients parts;
-    for (const Range& range : ranges) parts.push_back(take_range(b.dy(), range));
-    return parts;
-  });
+  return call.record(whole, keep::nothing, taking(ranges));
 }
 
 Tensor stack(const std::vector<Tensor>& tensors, std::int64_t dim) {

@@ -28,9 +28,11 @@ struct Heads {
   void* data = nullptr;
   DType dtype = DType::float32;
   std::int64_t strides[4] = {};
+  /// So many heads of the queries share each of its own.
+  std::int64_t group = 1;
 
   HALFSTEP_SHARED std::int64_t offset(std::int64_t b, std::int64_t h, std::int64_t row = 0) const {
-    return b * strides[0] + h * strides[1] + row * strides[2];
+    return b * strides[0] + h / group * strides[1] + row * strides[2];
   }
 };
 
@@ -42,8 +44,8 @@ struct Attention {
   std::int64_t depth = 0;        ///< Of q and k.
   std::int64_t value_depth = 0;  ///< Of v and out.
   double scale = 1;
-  /// Hides the keys that come after the query.
-  bool causal = false;
+  /// Query i sees no key after i + lookahead.
+  std::int64_t lookahead = 0;
   DropoutMask dropout = {};
 
   // q, k, v, out and their gradients have one dtype.
@@ -54,7 +56,7 @@ struct Attention {
   Heads visible = {};  ///< Boolean.
   Heads out = {};
 
-  // Given in the backward pass alone.
+  // Given in the backward pass alone. dk and dv have all the heads, and have yet to be summed over each group.
   Heads g = {};
   Heads dq = {};
   Heads dk = {};
@@ -67,6 +69,10 @@ struct Attention {
   Heads uk = {};
   Heads uv = {};
   Heads us = {};  ///< It may be absent.
+
+  HALFSTEP_SHARED std::int64_t keys_seen_by(std::int64_t query) const {
+    return query + lookahead < keys ? query + lookahead + 1 : keys;
+  }
 };
 
 }  // namespace halfstep::kernels

@@ -15,9 +15,15 @@ struct Axis {
   std::int64_t stride = 1;
   std::int64_t padding = 0;
   std::int64_t dilation = 1;
+  /// For pooling: a last window may hang over the far edge, if it starts within the input.
+  bool rounds_up = false;
 
   HALFSTEP_SHARED std::int64_t reach() const { return (kernel - 1) * dilation + 1; }
-  HALFSTEP_SHARED std::int64_t output() const { return (input + 2 * padding - reach()) / stride + 1; }
+  HALFSTEP_SHARED std::int64_t output() const {
+    const std::int64_t room = input + 2 * padding - reach();
+    const std::int64_t whole = room / stride + 1;
+    return whole + (rounds_up && room % stride != 0 && whole * stride < input + padding ? 1 : 0);
+  }
 
   /// The input position under tap `tap` of output `position`, or -1 in the padding.
   HALFSTEP_SHARED std::int64_t source(std::int64_t position, std::int64_t tap) const {

@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "halfstep/core/element.h"
-#include "halfstep/kernels/shared/row_wise.h"
+#include "halfstep/kernels/shared/rows/row_wise.h"
 #include "halfstep/kernels/view.h"
 
 namespace halfstep::kernels {

@@ -1,12 +1,19 @@
 #pragma once
 
 #include <cstdint>
+#include <cstring>
 #include <string>
 
 #include "halfstep/core/error.h"
 #include "halfstep/core/half.h"
 
 namespace halfstep::kernels {
+
+struct BadIndex : Error {
+  explicit BadIndex(const std::string& cause) : Error("gather, scatter, index or embedding: " + cause) {}
+
+  std::string cause() const { return std::strchr(what(), ':') + 2; }
+};
 
 /// A bad value that only a kernel can see. The kernel notes it and gives NaN, so that no optimizer applies the step.
 /// The CPU throws when the kernel ends, and a GPU when the host next reads from it.
@@ -21,7 +28,7 @@ struct Fault {
     if (kind == Kind::none) return;
     const std::string range = " is outside 0 to " + std::to_string(limit - 1);
     if (kind == Kind::index) {
-      throw Error("gather, scatter or embedding: index " + std::to_string(value) + range + ". Check the indices.");
+      throw BadIndex("index " + std::to_string(value) + range + ". Check the indices.");
     }
     throw Error("cross_entropy: label " + std::to_string(value) + range + ", the " + std::to_string(limit) +
                 " classes of the logits. Number labels from 0, give the model more classes, or set .ignore_index.");

@@ -8,6 +8,7 @@
 #include "halfstep/core/element.h"
 #include "halfstep/kernels/loop_nest.h"
 #include "halfstep/kernels/shared/fault.h"
+#include "halfstep/kernels/shared/rows/row_wise.h"
 
 namespace halfstep::kernels {
 
@@ -35,7 +36,7 @@ struct Gather {
   }
 };
 
-/// out[.., index[.., i, ..], ..] += x[.., i, ..], where `out` is FP32 or FP64. An item is a whole line along the
+/// out[.., index[.., i, ..], ..] += x[.., i, ..], where `out` is FP32, FP64 or int64. An item is a whole line along the
 /// dimension, so no two threads add to one place and the order of the sums is fixed.
 struct ScatterAdd {
   void* out;
@@ -59,8 +60,51 @@ struct ScatterAdd {
       const std::int64_t chosen = index[at.of[1] + i * index_stride];
       if (!fault->admits(Fault::Kind::index, chosen, out_size)) continue;
       const std::int64_t place = at.of[2] + chosen * out_stride;
-      const auto addend = detail::load<double>(x, x_dtype, at.of[0] + i * x_stride);
-      detail::store(out, out_dtype, place, detail::load<double>(out, out_dtype, place) + addend);
+      const auto add_as = [&]<class T>(T /*type*/) {
+        const T addend = detail::load<T>(x, x_dtype, at.of[0] + i * x_stride);
+        detail::store(out, out_dtype, place, detail::load<T>(out, out_dtype, place) + addend);
+      };
+      out_dtype == DType::int64 ? add_as(std::int64_t()) : add_as(double());
+    }
+  }
+};
+
+/// As ScatterAdd, but an int64 `out` gets 1 + the last i that chose each place.
+struct MarkLast {
+  ScatterAdd walk;
+
+  HALFSTEP_SHARED std::int64_t items() const { return walk.items(); }
+
+  HALFSTEP_SHARED void operator()(std::int64_t item) const {
+    const LoopNest::Offsets at = walk.loops.locate(item);
+    for (std::int64_t i = 0; i < walk.length; ++i) {
+      const std::int64_t chosen = walk.index[at.of[1] + i * walk.index_stride];
+      if (!walk.fault->admits(Fault::Kind::index, chosen, walk.out_size)) continue;
+      static_cast<std::int64_t*>(walk.out)[at.of[2] + chosen * walk.out_stride] = i + 1;
+    }
+  }
+};
+
+/// The sums so far along each row of a dense matrix, in double or int64_t. An item is a row.
+struct RunningSum {
+  Flat out;
+  Rows x;
+  std::int64_t width;
+  bool from_end;
+
+  HALFSTEP_SHARED std::int64_t items() const { return out.size / width; }
+
+  HALFSTEP_SHARED void operator()(std::int64_t row) const {
+    out.dtype == DType::int64 ? sum_row<std::int64_t>(row) : sum_row<double>(row);
+  }
+
+  template <class T>
+  HALFSTEP_SHARED void sum_row(std::int64_t row) const {
+    T total = 0;
+    for (std::int64_t i = 0; i < width; ++i) {
+      const std::int64_t at = row * width + (from_end ? width - 1 - i : i);
+      total += detail::load<T>(x.data, x.dtype, at);
+      detail::store(out.data, out.dtype, at, total);
     }
   }
 };

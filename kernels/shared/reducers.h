@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <limits>
 
-#include "halfstep/kernels/shared/formulas.h"
+#include "halfstep/kernels/shared/elementwise/formulas.h"
 
 namespace halfstep::kernels {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "halfstep/core/element.h"
-#include "halfstep/kernels/shared/row_wise.h"
+#include "halfstep/kernels/shared/rows/row_wise.h"
 #include "halfstep/kernels/shared/scaling.h"
 
 namespace halfstep::kernels {

@@ -6,7 +6,7 @@
 
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/ops/factories.h"
-#include "halfstep/autograd/ops/indexing.h"
+#include "halfstep/autograd/ops/indexing/gather.h"
 #include "halfstep/autograd/ops/matmul.h"
 #include "halfstep/autograd/ops/shapes.h"
 #include "halfstep/core/check.h"

@@ -11,7 +11,7 @@
 #include "halfstep/autograd/ops/factories.h"
 #include "halfstep/autograd/ops/fused/attention.h"
 #include "halfstep/autograd/ops/fused/dropout.h"
-#include "halfstep/autograd/ops/indexing.h"
+#include "halfstep/autograd/ops/indexing/gather.h"
 #include "halfstep/autograd/ops/shapes.h"
 #include "halfstep/core/check.h"
 

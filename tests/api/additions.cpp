@@ -14,6 +14,24 @@ void additions(hs::nn::Module& module, const hs::Tensor& x) {
   touch(loaded.missing, loaded.unexpected, hs::optim::AdaHessian({x}, {.max_update = 2}), hs::arange(0.0, 1.0, 0.5));
 }
 
+void ops(const hs::Tensor& x) {
+  const std::vector<hs::Subscript> subscripts = {
+      0, hs::Slice{.start = 0, .end = 1, .step = 1}, hs::ellipsis, hs::new_axis, hs::Marker::ellipsis, x};
+  touch(hs::index(x, subscripts), hs::index_put(x, subscripts, 1, hs::IndexPutOptions{.accumulate = true}),
+        hs::scatter(x, 0, x, x), hs::scatter_add(x, 0, x, x), hs::index_add(x, 0, x, x), hs::nonzero(x),
+        hs::masked_select(x, (x & x) | !x), hs::one_hot(x, 2));
+  touch(hs::floor(x), hs::ceil(x), hs::round(x), hs::log1p(x), hs::expm1(x), hs::cumsum(x, 0), hs::logsumexp(x),
+        hs::any(x), hs::all(x), hs::sort(x, hs::SortOptions{.dim = 0, .descending = true}), hs::triu(x),
+        hs::chunk(x, 2), hs::repeat(x, {2}), hs::repeat_interleave(x, 2, 0), hs::eye(2), hs::linspace(0, 1, 2),
+        hs::einsum("i->i", {x}), hs::max_pool2d(x, 2, {.ceil_mode = true}),
+        hs::scaled_dot_product_attention(x, x, x, {.is_causal = true, .causal_offset = 1, .enable_gqa = true}));
+  x.set_grad(x);
+  const hs::nn::LSTM::Options options =
+      hs::nn::RecurrentOptions{.layers = 1, .bias = true, .dropout = 0, .bidirectional = true};
+  const hs::nn::RecurrentOutput result = hs::nn::LSTM(1, 1, options)(x, hs::nn::RecurrentState{.h = x, .c = x});
+  touch(result.output, result.state, hs::nn::GRU(1, 1), hs::nn::Recurrent<3>(1, 1));
+}
+
 struct SecondOrder : hs::optim::Optimizer {
   explicit SecondOrder(const hs::nn::Module& module)
       : Optimizer(module.parameters("*"),

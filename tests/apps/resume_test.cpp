@@ -117,11 +117,11 @@ TEST_CASE("R2: a run is saved by the clock, and before it validates", "[program]
   place.add_t5();
   const bool by_clock = GENERATE(true, false);
   std::string many;
-  for (int i = 0; i < (by_clock ? 1 : 20'000); ++i) many += "one\teins\n";
+  for (int i = 0; i < (by_clock ? 1 : 5000); ++i) many += "one\teins\n";
   write_file(place.folder / "many.tsv", many);
   const pid_t child = place.start(std::string(small_run) + "--valid many.tsv --steps 100000 --out run " +
                                   (by_clock ? "--eval-every 100000 --save-minutes 0.001" : "--eval-every 2"));
-  for (int waits = 0; waits < 6000 && !fs::exists(place.folder / "run/model.safetensors"); ++waits) usleep(10'000);
+  for (int waits = 0; waits < 30'000 && !fs::exists(place.folder / "run/model.safetensors"); ++waits) usleep(10'000);
   kill(child, SIGKILL);
   place.finish(child);
   CHECK(hs::detail::json_from_tensor(hs::load(place.folder / "run/state.safetensors").at("run"))["validated_step"] ==

@@ -56,6 +56,11 @@ void add_unary_rows(Rows& rows) {
       unary("sign", sign, [](double x) { return std::isnan(x) ? x : truth(x > 0) - truth(x < 0); }, integers),
       unary("relu", relu, [](double x) { return oracle::largest({x, 0}); }, integers),
       unary("exp", hs::exp, [](double x) { return std::exp(x); }),
+      unary("expm1", hs::expm1, [](double x) { return std::expm1(x); }),
+      unary("log1p", hs::log1p, [](double x) { return std::log1p(x); }, false, Input::positive),
+      unary("floor", hs::floor, [](double x) { return std::floor(x); }, integers),
+      unary("ceil", hs::ceil, [](double x) { return std::ceil(x); }, integers),
+      unary("round", hs::round, [](double x) { return std::nearbyint(x); }, integers),
       unary("log", hs::log, [](double x) { return std::log(x); }, false, Input::positive),
       unary("sqrt", hs::sqrt, [](double x) { return std::sqrt(x); }, false, Input::positive),
       unary("rsqrt", rsqrt, [](double x) { return 1 / std::sqrt(x); }, false, Input::positive),
@@ -166,11 +171,17 @@ void add_reduction_rows(Rows& rows) {
       {"argmax", {{{n, 7, 5}}}, [](In x) { return argmax(x[0], 1); }, along({1}, false, first_largest), integers},
       {"argmax of all", {{{7, 5}}}, [](In x) { return argmax(x[0]); }, along({0, 1}, false, first_largest), integers},
       {"log_softmax", {{{n, 7, 5}}}, [](In x) { return log_softmax(x[0], 1); },
-       [](Of x) { return oracle::log_softmax(x[0], 1); }},
+       [](Of x) { return oracle::log_softmax(x[0], 1); }, false, false,
+       [](In x) { return detail::plain_softmax(x[0], 1, true, x[0].dtype()); }},
       {"softmax", {{{n, 5, 7}}}, [](In x) { return softmax(x[0], -1); },
        [](Of x) {
          return oracle::map({oracle::log_softmax(x[0], 2)}, [](double a, double, double) { return std::exp(a); });
-       }},
+       }, false, false, [](In x) { return detail::plain_softmax(x[0], -1, false, x[0].dtype()); }},
+      {"logsumexp", {{{n, 7, 5}}}, [](In x) { return logsumexp(x[0], 1); }, along({1}, false, [](const Values& v) {
+         return std::log(oracle::total(oracle::map({{{7}, v}}, [](double a, double, double) { return std::exp(a); }).values));
+       })},
+      {"any", {{{n, 2, 5}, Input::mask}}, [](In x) { return any(x[0], 1); }, along({1}, false, oracle::largest)},
+      {"all", {{{n, 2, 5}, Input::mask}}, [](In x) { return all(x[0], 1); }, along({1}, false, smallest)},
   });
   // clang-format on
 }
@@ -258,6 +269,29 @@ OpRow masked_attention() {
           .twin = by(detail::plain_attention)};
 }
 
+/// Four heads of queries share two of keys, of which two came before the queries. x is v, q and k.
+OpRow grouped_attention() {
+  const auto by = [](decltype(&detail::plain_attention) method) {
+    return [=](In x) {
+      return method(x[1], x[2], x[0], {.scale = 1, .is_causal = true, .causal_offset = 2, .enable_gqa = true});
+    };
+  };
+  const auto definition = [](Of x) {
+    const auto for_each_head = [](const Array& a) {
+      return generate({a.shape[0], 4, 11, 2}, [&](At i) { return a({i[0], i[1] / 2, i[2], i[3]}); });
+    };
+    const Array products = oracle::matmul(x[1], oracle::transposed(for_each_head(x[2])));
+    const Array powers = generate(products.shape, [&](At i) { return i[3] <= i[2] + 2 ? std::exp(products(i)) : 0; });
+    const Array totals = oracle::reduce(powers, {3}, true, oracle::total);
+    return oracle::matmul(generate(products.shape, [&](At i) { return powers(i) / totals(i); }), for_each_head(x[0]));
+  };
+  return {.name = "attention with grouped queries and a cache",
+          .inputs = {{{n, 2, 11, 2}}, {{n, 4, 8, 2}}, {{n, 2, 11, 2}}},
+          .op = by(scaled_dot_product_attention),
+          .definition = definition,
+          .twin = by(detail::plain_attention)};
+}
+
 void add_product_rows(Rows& rows) {
   const auto product = [](In x) { return matmul(x[0], x[1]); };
   const auto by_definition = [](Of x) { return oracle::matmul(x[0], x[1]); };
@@ -283,6 +317,7 @@ void add_product_rows(Rows& rows) {
       {"attention", {{{n, 5, 3}}, {{n, 3, 4}}, {{n, 5, 4}}, {{3, 5}}},
        [](In x) { return scaled_dot_product_attention(x[1], x[2], x[0], {.attn_mask = x[3]}); }, attend},
       masked_attention(),
+      grouped_attention(),
   });
   // clang-format on
 }
@@ -396,11 +431,11 @@ void add_layer_rows(Rows& rows) {
       classification("cross_entropy, summed", {n, 7}, {.reduction = Reduction::sum}),
       root_mean_square("rms_norm", 37),
       root_mean_square("rms_norm of long rows", 1031),
-      {"layer_norm", {{{n, 5, 7}}, {{7}}, {{7}}}, [](In x) { return layer_norm(x[0], {7}, {x[1], x[2]}); },
+      {"layer_norm", {{{n, 13, 7}}, {{7}}, {{7}}}, [](In x) { return layer_norm(x[0], {7}, {x[1], x[2]}); },
        [](Of x) {
          return oracle::map({oracle::standardise(x[0], {2}, 1e-5), x[1], x[2]},
              [](double a, double w, double b) { return a * w + b; });
-       }},
+       }, false, false, [](In x) { return detail::plain_layer_norm(x[0], x[1], x[2], 1e-5, x[0].dtype()); }},
       {"mse_loss", {{{n, 7}}, {{n, 7}}}, [](In x) { return mse_loss(x[0], x[1]); },
        [](Of x) {
          return Array{{}, {oracle::average(oracle::map(x,

@@ -59,6 +59,9 @@ void add_choosing_rows(std::vector<OpRow>& rows) {
       {"topk", {{{n, 19, 2}}}, [](In x) { return topk(x[0], 5, {.dim = 1}).values; }, top(true, true), true},
       {"topk's positions", {{{n, 19, 2}}}, [](In x) { return topk(x[0], 5, {1, false}).indices; },
        top(false, false), true},
+      {"sort", {{{n, 19, 2}}}, [](In x) { return narrow(sort(x[0], {1, true}).values, 1, 0, 5); }, top(true, true), true},
+      {"sort's positions", {{{n, 19, 2}}}, [](In x) { return narrow(sort(x[0], {1}).indices, 1, 0, 5); },
+       top(false, false), true},
       {"norm", {{{n, 7, 5}}}, [](In x) { return norm(x[0], 1); }, p_norm(2)},
       {"norm, p = 3", {{{n, 7, 5}}}, [](In x) { return norm(x[0], 1, {.p = 3}); }, p_norm(3)},
       {"norm, largest", {{{n, 7, 5}}}, [](In x) { return norm(x[0], 1, {.p = inf}); }, p_norm(inf)},
@@ -93,11 +96,74 @@ void add_rearranging_rows(std::vector<OpRow>& rows) {
        per_element({5}, [](Of x, At i) { return x[0]({i[0], 2, i[1]}); }), true},
       {"tril", {{{n, 4, 5}}}, [](In x) { return tril(x[0], 1); },
        per_element({4, 5}, [](Of x, At i) { return i[2] <= i[1] + 1 ? x[0](i) : 0; }), true},
+      {"triu", {{{n, 4, 5}}}, [](In x) { return triu(x[0], -1); },
+       per_element({4, 5}, [](Of x, At i) { return i[2] >= i[1] - 1 ? x[0](i) : 0; }), true},
+      {"chunk, turned round", {{{n, 11}}},
+       [](In x) { const Tensors parts = chunk(x[0], 3, 1); return cat({parts[2], parts[0], parts[1]}, 1); },
+       per_element({11}, [](Of x, At i) { return x[0]({i[0], (i[1] + 8) % 11}); }), true},
+      {"slices that overlap", {{{n, 11}}},
+       [](In x) { return cat({slice(x[0], 1, 0, 4), slice(x[0], 1, 2, 10), slice(x[0], 1, 0, 11, 5)}, 1); },
+       per_element({15}, [](Of x, At i) { return x[0]({i[0], i[1] < 4 ? i[1] : (i[1] < 12 ? i[1] - 2 : 5 * (i[1] - 12))}); }), true},
+      {"repeat", {{{n, 2, 3}}}, [](In x) { return repeat(x[0], {1, 3, 2}); },
+       per_element({6, 6}, [](Of x, At i) { return x[0]({i[0], i[1] % 2, i[2] % 3}); }), true},
+      {"repeat_interleave", {{{n, 2, 3}}}, [](In x) { return repeat_interleave(x[0], 3, -2); },
+       per_element({6, 3}, [](Of x, At i) { return x[0]({i[0], i[1] / 3, i[2]}); }), true},
+      {"cumsum", {{{n, 7, 2}}}, [](In x) { return cumsum(x[0], 1); }, per_element({7, 2}, [](Of x, At i) {
+         return oracle::total(generate({i[1] + 1}, [&](At j) { return x[0]({i[0], j[0], i[2]}); }).values); }), true},
+      {"einsum", {{{n, 4, 5}}, {{n, 5, 3}}}, [](In x) { return einsum("...ij,...jk", x); },
+       [](Of x) { return oracle::matmul(x[0], x[1]); }},
+      {"einsum of a diagonal", {{{n, 4, 2, 4}}}, [](In x) { return einsum("biji->bji", x); },
+       per_element({2, 4}, [](Of x, At i) { return x[0]({i[0], i[2], i[1], i[2]}); }), true},
       {"masked_fill", {{{n, 9}}, {{9}, Input::mask}}, [](In x) { return masked_fill(x[0], x[1], -3); },
        per_element({9}, [](Of x, At i) { return x[1](i) != 0 ? -3 : x[0](i); })},
       {"lerp", {{{n, 9}}, {{9}}, {{n, 1}}}, [](In x) { return lerp(x[0], x[1], x[2]); },
        [](Of x) { return oracle::map(x, [](double a, double b, double w) {
          return w < 0.5 ? a + w * (b - a) : b - (1 - w) * (b - a); }); }},
+  });
+  // clang-format on
+}
+
+/// x is a tensor, a source, and positions of dimension 1 for each element of the source, or for each of its rows.
+void add_indexing_rows(std::vector<OpRow>& rows) {
+  const auto written = [](bool adds) {
+    return per_element({5, 2}, [=](Of x, At i) {
+      double value = x[0](i);
+      for (std::int64_t j = 0; j < 4; ++j) {
+        const double chosen = x[2].shape.size() == 1 ? x[2]({j}) : x[2]({i[0], j, i[2]});
+        if (std::llround(chosen) == i[1]) value = (adds ? value : 0) + x[1]({i[0], j, i[2]});
+      }
+      return value;
+    });
+  };
+  const std::vector<Input> by_element = {{{n, 5, 2}}, {{n, 4, 2}}, {{n, 4, 2}, Input::position, 5}};
+  const std::vector<Input> by_row = {{{n, 5, 2}}, {{n, 4, 2}}, {{4}, Input::position, 5}};
+  const auto where_true = [](Of x, double (*value)(Of, At)) {
+    Values values;
+    oracle::for_each(x[0].shape, [&](At i) {
+      if (x[1](i) != 0) values.push_back(value(x, i));
+    });
+    return Array{{std::ssize(values)}, values};
+  };
+  // clang-format off
+  rows.insert(rows.end(), {
+      {"scatter", by_element, [](In x) { return scatter(x[0], 1, x[2], x[1]); }, written(false), true},
+      {"scatter_add", by_element, [](In x) { return scatter_add(x[0], 1, x[2], x[1]); }, written(true), true},
+      {"index_add", by_row, [](In x) { return index_add(x[0], 1, x[2], x[1]); }, written(true), true},
+      {"index_put", by_row, [](In x) { return index_put(x[0], {Slice{}, x[2]}, x[1]); }, written(false), true},
+      {"index_put, adding", by_row, [](In x) { return index_put(x[0], {ellipsis, x[2], Slice{}}, x[1], {true}); },
+       written(true), true},
+      {"index", {{{n, 5, 4, 3, 6}}, {{2, 1}, Input::position, 4}, {{3}, Input::position, 3}},
+       [](In x) { return hs::index(x[0], {Slice{}, -2, x[1], x[2] - 3, new_axis, Slice{1, -1, 2}}); },
+       per_element({2, 3, 1, 2}, [](Of x, At i) {
+         return x[0]({i[0], 3, std::llround(x[1]({i[1], 0})), std::llround(x[2]({i[2]})), 1 + 2 * i[4]}); }), true},
+      {"index by a mask", {{{n, 5}}, {{n, 5}, Input::mask}}, [](In x) { return hs::index(x[0], {x[1]}); },
+       [=](Of x) { return where_true(x, [](Of all, At i) { return all[0](i); }); }, true},
+      {"masked_select", {{{n, 9}}, {{9}, Input::mask}}, [](In x) { return masked_select(x[0], x[1]); },
+       [=](Of x) { return where_true(x, [](Of all, At i) { return all[0](i); }); }, true},
+      {"nonzero", {{{n, 5}}, {{n, 5}, Input::mask}}, [](In x) { return select(nonzero(x[1]), 1, 1); },
+       [=](Of x) { return where_true(x, [](Of /*all*/, At i) { return static_cast<double>(i[1]); }); }},
+      {"one_hot", {{{n, 2}, Input::position, 4}}, [](In x) { return one_hot(x[0], 4); },
+       per_element({2, 4}, [](Of x, At i) { return std::llround(x[0]({i[0], i[1]})) == i[2] ? 1 : 0; })},
   });
   // clang-format on
 }
@@ -139,6 +205,14 @@ void add_image_rows(std::vector<OpRow>& rows) {
                  [=](In x) { return conv_transpose2d(x[0], x[1], options); },
                  [=](Of x) { return oracle::conv_transpose2d(x[0], x[1], options); }};
   };
+  const auto overhanging = [](Of x, At i) {
+    Values window;
+    oracle::for_each({2, 3}, [&](At t) {
+      const Index at = {i[0], i[1], 2 * i[2] + t[0], 2 * i[3] - 1 + t[1]};
+      if (at[2] < 5 && at[3] >= 0 && at[3] < 6) window.push_back(x[0](at));
+    });
+    return window;
+  };
   const auto one_row = [](Array array) {
     array.shape.insert(array.shape.begin() + 2, 1);
     return array;
@@ -172,7 +246,13 @@ void add_image_rows(std::vector<OpRow>& rows) {
        [](Of x) {
          const Array y{x[0].shape, oracle::standardise({{x[0].shape[0], 2, 15}, x[0].values}, {2}, 1e-5).values};
          return generate(y.shape, [&](At i) { return y(i) * x[1]({i[1]}) + x[2]({i[1]}); });
-       }},
+       }, false, false, [](In x) { return detail::plain_group_norm(x[0], 2, x[1], x[2], 1e-5); }},
+      // The last windows have one row of the image, and one column of it and one of padding.
+      {"avg_pool2d, in ceil_mode", {{{n, 2, 5, 6}}}, [](In x) { return avg_pool2d(x[0], {2, 3}, {2, {0, 1}, true}); },
+       per_element({2, 3, 4}, [=](Of x, At i) {
+         return oracle::total(overhanging(x, i)) / (i[2] == 2 ? 1 : 2) / (i[3] == 3 ? 2 : 3); })},
+      {"max_pool2d, in ceil_mode", {{{n, 2, 5, 6}}}, [](In x) { return max_pool2d(x[0], {2, 3}, {2, {0, 1}, true}); },
+       per_element({2, 3, 4}, [=](Of x, At i) { return oracle::largest(overhanging(x, i)); })},
   });
   // clang-format on
 }
@@ -205,6 +285,12 @@ void add_loss_rows(std::vector<OpRow>& rows) {
        terms([](double x, double t, double w) {
          return -w * t * std::log(1 / (1 + std::exp(-x))) - (1 - t) * std::log(1 / (1 + std::exp(x)));
        })},
+      {"cross_entropy with probabilities", {{{n, 4, 3}}, {{n, 4, 3}, Input::positive}},
+       [](In x) { return cross_entropy(x[0], x[1], {.label_smoothing = 0.5, .reduction = Reduction::none}); },
+       [](Of x) {
+         const auto term = [](double log_p, double p, double) { return -(p / 2 + 0.125) * log_p; };
+         return oracle::reduce(oracle::map({oracle::log_softmax(x[0], 1), x[1]}, term), {1}, false, oracle::total);
+       }},
       weighted("cross_entropy with class weights", 0, Reduction::mean),
       weighted("cross_entropy with class weights, smoothed", 0.25, Reduction::none),
   });
@@ -215,7 +301,10 @@ void add_loss_rows(std::vector<OpRow>& rows) {
 
 std::vector<OpRow> composite_rows() {
   std::vector<OpRow> rows;
-  for (const auto add_rows : {add_choosing_rows, add_rearranging_rows, add_image_rows, add_loss_rows}) add_rows(rows);
+  for (const auto add_rows :
+       {add_choosing_rows, add_rearranging_rows, add_indexing_rows, add_image_rows, add_loss_rows}) {
+    add_rows(rows);
+  }
   return rows;
 }
 

@@ -177,10 +177,10 @@ TEST_CASE("a boolean index is refused, with advice that works", "[device][corner
   FOR_EACH_DEVICE();
   const Tensor x = vector_of({10, 11, 12, 13}, hs::float32, device);
   const Tensor mask = vector_of({0, 1, 0, 1}, hs::boolean, device);
-  const std::string advice = "hs::topk(mask, hs::sum(mask).item()).indices";
+  const std::string advice = "hs::nonzero";
   check_error([&] { hs::index_select(x, 0, mask); }, {"index_select", advice});
   check_error([&] { hs::gather(x, 0, mask); }, {"gather", advice});
-  check_close(hs::index_select(x, 0, hs::topk(mask, hs::sum(mask).item()).indices), {11, 13}, 0);
+  check_close(hs::index_select(x, 0, hs::flatten(hs::nonzero(mask))), {11, 13}, 0);
 }
 
 }  // namespace test

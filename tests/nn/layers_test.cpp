@@ -88,4 +88,47 @@ TEST_CASE("initial values have their variances", "[nn]") {
   check_error([&] { hs::nn::init::constant(layer.bias, nan); }, {"not finite"});
 }
 
+TEST_CASE("LSTM and GRU give PyTorch's values", "[device]") {
+  FOR_EACH_DEVICE();
+  // The parameters are sines, in the order of their names. It returns an output, some last states and a gradient.
+  const auto results = [&](auto&& layer) {
+    hs::StateDict state = layer.state_dict();
+    double shift = 0;
+    for (auto& [name, tensor] : state) {
+      tensor = hs::reshape(hs::sin(hs::arange(tensor.numel()) + shift++), tensor.shape());
+    }
+    layer.load_state_dict(state);
+    layer.to(device);
+    const Tensor x = hs::reshape(hs::cos(hs::arange(12, {.device = device})), {1, 4, 3}).set_requires_grad();
+    const auto [y, last] = layer(x);
+    return hs::cat({hs::index(y, {0, 1}), hs::index(last.h, {hs::Slice{}, 0, 0}),
+                    hs::index(hs::grad(hs::sum(y), {x})[0], {0, 0})});
+  };
+  const hs::nn::RecurrentOptions options{.layers = 2, .bidirectional = true};
+  check_close(results(hs::nn::LSTM(3, 2, options)),
+              {-0.488038, -0.109556, -0.465799, 0.019673, 0.131981, -0.074597, -0.509761, -0.459324, -0.407939,
+               -0.147253, 0.248817},
+              5e-6);
+  check_close(results(hs::nn::GRU(3, 2, options)),
+              {-0.520367, -0.306634, -0.687275, 0.022182, 0.137056, -0.010538, -0.562295, -0.613109, 0.583519,
+               -0.202066, -0.801872},
+              5e-6);
+
+  const hs::nn::LSTM lstm(3, 2);
+  const Tensor x = hs::randn({2, 5, 3});
+  check_close(lstm(hs::slice(x, 1, 2), lstm(hs::slice(x, 1, 0, 2)).state).state.c, lstm(x).state.c);
+  check_error([&] { lstm(x, hs::nn::RecurrentState{hs::zeros({2, 2})}); }, {"LSTM", "(1, 2, 2)", "(2, 2)"});
+}
+
+TEST_CASE("containers take braced options, and functions that have default ones") {
+  hs::nn::Sequential net;
+  CHECK_FALSE(net.emplace<hs::nn::Conv2d>(1, 2, 3, {.padding = 1, .bias = false}).bias.defined());
+  net.append(hs::gelu);
+  net.append(hs::gelu, {.approximate = true});
+  net.emplace<hs::nn::LayerNorm>(4, {.eps = 0.1});
+  CHECK(net(hs::ones({1, 1, 4, 4})).shape() == hs::Shape{1, 2, 4, 4});
+  hs::nn::ModuleList<hs::nn::Linear> list;
+  CHECK_FALSE(list.emplace(3, 4, {.bias = false}).bias.defined());
+}
+
 }  // namespace test

@@ -67,8 +67,8 @@ TEST_CASE("a step graph follows new shapes, new weights and promotions", "[devic
 TEST_CASE("a step that cannot be captured runs eagerly, and says why once", "[device][graph]") {
   FOR_EACH_DEVICE();
   if (device.is_cpu()) SKIP("the CPU has no graphs");
-  const std::string reason =
-      GENERATE("reads a value", "copies from the host", "keeps a tensor", "a number", "a tensor from");
+  const std::string reason = GENERATE("reads a value", "copies from the host", "keeps a tensor", "a number",
+                                      "a tensor from", "masked_select's result");
   const auto after = [&](bool capture) {
     hs::manual_seed(0);
     SmallNet net(device);
@@ -80,6 +80,7 @@ TEST_CASE("a step that cannot be captured runs eagerly, and says why once", "[de
     const auto loss_of = [&](const std::vector<Tensor>& /*batch*/) -> Tensor {
       const Tensor loss = hs::mean(hs::dropout(hs::stack({net.loss(), net.loss()}, 0), 0.3));
       if (reason == "keeps a tensor") kept = hs::detach(loss);
+      if (reason == "masked_select's result") return hs::sum(hs::masked_select(loss, loss > 0));
       if (reason == "a number") return loss / (step + 1);
       if (reason == "a tensor from") return loss * terms[step % 2];
       if (reason == "reads a value" && loss.item() < 0) return -loss;

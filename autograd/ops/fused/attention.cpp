@@ -7,6 +7,7 @@
 
 #include "halfstep/autograd/dispatch/call.h"
 #include "halfstep/autograd/ops/cast.h"
+#include "halfstep/autograd/ops/composites.h"
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/ops/factories.h"
 #include "halfstep/autograd/ops/fused/dropout_mask.h"
@@ -24,11 +25,13 @@ namespace {
 
 struct AttentionSettings {
   double scale;
-  bool causal;
+  /// Query i sees no key after i + lookahead.
+  std::int64_t lookahead;
   kernels::DropoutMask dropout;
 };
 
-/// All have rank 4, (B, H, rows, columns). The last two may be undefined, and are broadcast.
+/// All have rank 4, (B, H, rows, columns). k and v may have fewer heads. The last two may be undefined, and are
+/// broadcast.
 struct AttentionInputs {
   Tensor q;
   Tensor k;
@@ -41,16 +44,32 @@ struct AttentionInputs {
   Shape scores_shape() const { return {q.size(0), q.size(1), q.size(2), k.size(2)}; }
 };
 
+/// Each head for every one of its group.
+Tensor repeat_heads(const Tensor& t, std::int64_t heads) {
+  return t.size(1) == heads ? t : repeat_interleave(t, heads / t.size(1), 1);
+}
+
+/// Its derivative, for the gradients of k and v.
+Gradients sum_groups(Gradients gradients, std::int64_t heads) {
+  for (const std::size_t i : {1, 2}) {
+    const Tensor g = gradients[i];
+    if (!g.defined() || g.size(1) == heads) continue;
+    gradients[i] = sum(reshape(g, {g.size(0), heads, g.size(1) / heads, g.size(2), g.size(3)}), 2);
+  }
+  return gradients;
+}
+
 Tensor twin_of(const AttentionInputs& in, const AttentionSettings& settings) {
   constexpr double hidden = -std::numeric_limits<double>::infinity();
   const DType wide = widened(in.q.dtype());
-  Tensor scores = matmul(cast(in.q, wide), transpose(cast(in.k, wide), -1, -2));
+  Tensor scores = matmul(cast(in.q, wide), transpose(repeat_heads(cast(in.k, wide), in.q.size(1)), -1, -2));
   if (settings.scale != 1) scores = scores * settings.scale;
   if (in.bias.defined()) scores = scores + cast(in.bias, wide);
   Tensor visible = in.visible;
-  if (settings.causal) {
+  if (settings.lookahead < scores.size(3)) {
     const TensorOptions here{.device = scores.device()};
-    const Tensor earlier = arange(scores.size(3), here) <= unsqueeze(arange(scores.size(2), here), 1);
+    const Tensor earlier =
+        arange(scores.size(3), here) <= unsqueeze(arange(scores.size(2), here), 1) + settings.lookahead;
     visible = visible.defined() ? logical_and(visible, earlier) : earlier;
   }
   if (visible.defined()) scores = where(visible, scores, hidden);
@@ -61,13 +80,19 @@ Tensor twin_of(const AttentionInputs& in, const AttentionSettings& settings) {
     const Tensor weights = exp(scores - where(blind, 0, largest));
     scores = weights * (1 / (sum(weights, -1, {.keepdim = true}) + blind));
   }
-  return cast(matmul(apply_mask(scores, settings.dropout), cast(in.v, wide)), in.q.dtype());
+  return cast(matmul(apply_mask(scores, settings.dropout), repeat_heads(cast(in.v, wide), in.q.size(1))), in.q.dtype());
 }
 
 kernels::Heads heads_of(const Tensor& t, const std::optional<Shape>& shape = {}) {
   if (!t.defined()) return {};
   const Shape strides = shape ? broadcast_strides(t.shape(), t.strides(), *shape) : t.strides();
   return {t.data(), t.dtype(), {strides[0], strides[1], strides[2], strides[3]}};
+}
+
+kernels::Heads grouped(const Tensor& t, std::int64_t heads) {
+  kernels::Heads shared = heads_of(t);
+  shared.group = heads / t.size(1);
+  return shared;
 }
 
 kernels::Attention job_for(const AttentionInputs& in, const AttentionSettings& settings) {
@@ -79,11 +104,11 @@ kernels::Attention job_for(const AttentionInputs& in, const AttentionSettings& s
           in.q.size(3),
           in.v.size(3),
           settings.scale,
-          settings.causal,
+          settings.lookahead,
           settings.dropout,
           heads_of(in.q),
-          heads_of(in.k),
-          heads_of(in.v),
+          grouped(in.k, scores[1]),
+          grouped(in.v, scores[1]),
           heads_of(in.bias, scores),
           heads_of(in.visible, scores)};
 }
@@ -95,7 +120,8 @@ Tensor new_heads(const Shape& shape, const Tensor& like) {
 
 /// Makes (dq, dk, dv) and perhaps ds, for `job` to write.
 Gradients new_gradients(kernels::Attention& job, const AttentionInputs& in, const Tensor& g, bool has_ds) {
-  Gradients out = {new_heads(in.q.shape(), g), new_heads(in.k.shape(), g), new_heads(in.v.shape(), g)};
+  Gradients out;
+  for (const Tensor& t : {in.q, in.k, in.v}) out.push_back(new_heads({t.size(0), job.heads, t.size(2), t.size(3)}, g));
   job.g = heads_of(g);
   job.dq = heads_of(out[0]);
   job.dk = heads_of(out[1]);
@@ -107,7 +133,9 @@ Gradients new_gradients(kernels::Attention& job, const AttentionInputs& in, cons
 Gradients fused_second_derivative(const Backward& b, const AttentionSettings& settings, bool has_ds) {
   const AttentionInputs in = AttentionInputs::saved_in(b);
   const Tensor g = b.x(4);
-  const auto direction = [&](int i) { return b.dy(i).defined() ? b.dy(i) : zeros_like(b.x(i)); };
+  const auto direction = [&](int i) {
+    return b.dy(i).defined() ? b.dy(i) : repeat_heads(zeros_like(b.x(i)), g.size(1));
+  };
   const std::array u = {direction(0), direction(1), direction(2), has_ds ? b.dy(3) : Tensor()};
   kernels::Attention job = job_for(in, settings);
   Gradients out = new_gradients(job, in, g, b.wants(3));
@@ -123,7 +151,7 @@ Gradients fused_second_derivative(const Backward& b, const AttentionSettings& se
 
 Gradients plain_second_derivative(const Backward& b, const AttentionSettings& settings, bool has_ds) {
   const AttentionInputs in = AttentionInputs::saved_in(b);
-  std::vector<Tensor> xs = {in.q, in.k, in.v};
+  std::vector<Tensor> xs = {in.q, repeat_heads(in.k, in.q.size(1)), repeat_heads(in.v, in.q.size(1))};
   std::vector<Tensor> cotangents = {b.dy(0), b.dy(1), b.dy(2)};
   if (in.bias.defined()) {
     xs.push_back(expand(in.bias, in.scores_shape()));
@@ -146,9 +174,9 @@ Gradients attention_backward(const AttentionInputs& in, const AttentionSettings&
   call.backend().attend(job);
   return call.record(out, keep::inputs,
                      [settings, has_ds, is_on_cpu = g.device().is_cpu()](const Backward& b) {
-                       return kernel_or_twin([&] { return fused_second_derivative(b, settings, has_ds); },
-                                             [&] { return plain_second_derivative(b, settings, has_ds); },
-                                             /*has_kernel=*/is_on_cpu);
+                       const auto kernel = [&] { return fused_second_derivative(b, settings, has_ds); };
+                       const auto twin = [&] { return plain_second_derivative(b, settings, has_ds); };
+                       return sum_groups(kernel_or_twin(kernel, twin, /*has_kernel=*/is_on_cpu), b.x(1).size(1));
                      },
                      {in.visible});
 }
@@ -162,7 +190,8 @@ Tensor fused_attention(const AttentionInputs& in, const AttentionSettings& setti
   call.backend().attend(job);
   return call.record(out, keep::inputs,
                      [settings](const Backward& b) {
-                       return attention_backward(AttentionInputs::saved_in(b), settings, b.dy(), b.wants(3));
+                       const AttentionInputs saved = AttentionInputs::saved_in(b);
+                       return sum_groups(attention_backward(saved, settings, b.dy(), b.wants(3)), saved.k.size(1));
                      },
                      {in.visible});
 }
@@ -183,8 +212,10 @@ Shape batch_of(const Tensor& q, const Tensor& k, const Tensor& v) {
     }
   }
   if (!batch) {
-    fail("attention: needs q (..., Tq, D), k (..., Tk, D) and v (..., Tk, Dv), got {}, {} and {}", q.shape(), k.shape(),
-         v.shape());
+    fail(
+        "attention: needs q (..., Tq, D), k (..., Tk, D) and v (..., Tk, Dv), got {}, {} and {}. For k and v with "
+        "fewer heads, set .enable_gqa.",
+        q.shape(), k.shape(), v.shape());
   }
   return *batch;
 }
@@ -194,7 +225,16 @@ Tensor attend_by(Tensor (*method)(const AttentionInputs&, const AttentionSetting
                  const Tensor& v, const AttentionOptions& options) {
   const Call call(Op::attention, {q, k, v});
   call.require_one_dtype();
-  const Shape batch = batch_of(q, k, v);
+  require(options.causal_offset == 0 || (options.is_causal && options.causal_offset > 0),
+          "attention: .causal_offset needs .is_causal, and must be 0 or more, got {}", options.causal_offset);
+  const bool has_groups = options.enable_gqa;
+  require(!has_groups || (q.dim() == 4 && k.dim() == 4 && v.dim() == 4 && k.size(1) == v.size(1) && k.size(1) > 0 &&
+                          q.size(1) % k.size(1) == 0),
+          "attention: .enable_gqa needs q (B, H, Tq, D), and k and v with heads that divide H, got {}, {} and {}",
+          q.shape(), k.shape(), v.shape());
+  const auto one_head = [&](const Tensor& t) { return has_groups ? narrow(detach(t), 1, 0, 1) : t; };
+  const Shape batch = batch_of(q, one_head(k), one_head(v));
+  const auto as_keys = [&](const Tensor& t) { return expand(t, {batch[0], -1, -1, -1}); };
   const Shape scores = with_matrix(batch, q.size(-2), k.size(-2));
   for (const Tensor& t : {options.attn_mask, options.bias}) {
     if (!t.defined()) continue;
@@ -218,10 +258,13 @@ Tensor attend_by(Tensor (*method)(const AttentionInputs&, const AttentionSetting
     bias = bias.defined() ? bias + visible : visible;
     visible = {};
   }
-  const AttentionInputs in{as_heads(call[0], q.size(-2), q.size(-1)), as_heads(call[1], k.size(-2), k.size(-1)),
-                           as_heads(call[2], v.size(-2), v.size(-1)), as_scores(bias), as_scores(visible)};
+  const AttentionInputs in{as_heads(call[0], q.size(-2), q.size(-1)),
+                           has_groups ? as_keys(call[1]) : as_heads(call[1], k.size(-2), k.size(-1)),
+                           has_groups ? as_keys(call[2]) : as_heads(call[2], v.size(-2), v.size(-1)), as_scores(bias),
+                           as_scores(visible)};
   const AttentionSettings settings{options.scale.value_or(1 / std::sqrt(static_cast<double>(q.size(-1)))),
-                                   options.is_causal, draw_mask("attention", options.dropout_p, scores.numel())};
+                                   options.is_causal ? std::min(options.causal_offset, k.size(-2)) : k.size(-2),
+                                   draw_mask("attention", options.dropout_p, scores.numel())};
   return reshape(method(in, settings), with_matrix(batch, q.size(-2), v.size(-1)));
 }
 

@@ -17,6 +17,11 @@ struct AttentionOptions {
   bool is_causal = false;
   /// Added to the scores, for use beside a boolean mask.
   Tensor bias = {};
+  /// Query i sees keys 0 to i + causal_offset. With a cache, that is the number of keys from earlier calls.
+  std::int64_t causal_offset = 0;
+  /// Grouped queries: k and v are (B, H / G, ...), and each of their heads serves G neighbouring ones of q, with no
+  /// copy.
+  bool enable_gqa = false;
 };
 
 /// softmax(q k^T scale) v, for q: (..., Tq, D), k: (..., Tk, D) and v: (..., Tk, Dv). A query that may see no key gives

@@ -2,7 +2,7 @@
 #include "halfstep/autograd/ops/cast.h"
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/ops/fused/twin.h"
-#include "halfstep/autograd/ops/indexing.h"
+#include "halfstep/autograd/ops/indexing/gather.h"
 #include "halfstep/autograd/ops/nn/losses.h"
 #include "halfstep/autograd/ops/reductions.h"
 #include "halfstep/autograd/ops/shapes.h"
@@ -13,7 +13,7 @@ using namespace detail;
 
 namespace {
 
-/// The formulas are in kernels/shared/cross_entropy.h. The logits are (N, C).
+/// The formulas are in kernels/shared/rows/cross_entropy.h. The logits are (N, C).
 void run_cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options,
                        kernels::CrossEntropy job) {
   job.shape = {logits.size(0), logits.size(1), widened(logits.dtype())};
@@ -63,11 +63,14 @@ Tensor row_losses(const Tensor& logits, const Tensor& labels, const CrossEntropy
   });
 }
 
+void require_class_weights(const Tensor& weight, std::int64_t classes) {
+  require(weight.shape() == Shape{classes}, "cross_entropy: {0} classes need a .weight of shape ({0}), got {1}",
+          classes, weight.shape());
+}
+
 /// That of each row's class, or 0 where it is ignored.
 Tensor label_weights(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options) {
-  require(options.weight.shape() == Shape{logits.size(1)},
-          "cross_entropy: {} classes need a .weight of shape ({}), got {}", logits.size(1), logits.size(1),
-          options.weight.shape());
+  require_class_weights(options.weight, logits.size(1));
   const Tensor ignored = labels == options.ignore_index;
   const Tensor weights = cast(options.weight, widened(logits.dtype()));
   return where(ignored, 0, index_select(weights, 0, where(ignored, 0, labels)));
@@ -83,6 +86,20 @@ Tensor weighted_losses(const Tensor& logits, const Tensor& labels, const Tensor&
   return (1 - s) * own + s * where(labels == options.ignore_index, 0, spread);
 }
 
+// A class of probability 0 adds nothing, even if its logit is masked with -inf.
+Tensor soft_losses(const Tensor& logits, const Tensor& probabilities, std::int64_t dim,
+                   const CrossEntropyOptions& options) {
+  const std::int64_t classes = logits.size(dim);
+  Tensor target = cast(probabilities, logits.dtype());
+  if (const double s = options.label_smoothing; s > 0) target = (1 - s) * target + s / static_cast<double>(classes);
+  if (options.weight.defined()) {
+    require_class_weights(options.weight, classes);
+    target = target * laid_along(options.weight, dim, logits.dim());
+  }
+  const Tensor log_p = log_softmax(logits, dim);
+  return -sum(target * where((target == 0) & (log_p == -INFINITY), 0, log_p), dim);
+}
+
 }  // namespace
 
 Tensor detail::plain_cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options) {
@@ -96,13 +113,19 @@ Tensor detail::plain_cross_entropy(const Tensor& logits, const Tensor& labels, c
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options) {
   const Call call(Op::cross_entropy, {logits, labels, options.weight}, {.optional_from = 2, .kernel_widens = true});
   call.require_floating();
-  require(labels.dtype() == int64 || labels.dtype() == uint8,
-          "cross_entropy: labels must be class numbers of dtype int64, got {}. Convert them with hs::cast.",
-          labels.dtype());
+  const bool has_probabilities = is_floating(labels.dtype()) && labels.shape() == logits.shape();
+  require(labels.dtype() == int64 || labels.dtype() == uint8 || has_probabilities,
+          "cross_entropy: labels must be class numbers of dtype int64, or probabilities in the logits' shape {}, got "
+          "{} of shape {}. Convert them with hs::cast.",
+          logits.shape(), labels.dtype(), labels.shape());
   require_fraction("cross_entropy", "label_smoothing", options.label_smoothing);
   const std::int64_t class_dim = logits.dim() > 1 ? 1 : 0;
   require(logits.dim() > 0 && logits.size(class_dim) > 0, "cross_entropy: needs logits (N, C, ...), got {}",
           logits.shape());
+  if (has_probabilities) {
+    const Tensor losses = soft_losses(cast(logits, widened(call.dtype())), labels, class_dim, options);
+    return cast(reduce_losses(losses, options.reduction), call.dtype());
+  }
   Shape expected = logits.shape();
   expected.erase(class_dim);
   require(labels.shape() == expected, "cross_entropy: logits of shape {} need labels of shape {}, got {}",

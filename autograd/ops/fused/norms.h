@@ -38,7 +38,8 @@ struct LayerNormOptions {
 /// Normalises over x's last dimensions, whose sizes are `shape`.
 Tensor layer_norm(const Tensor& x, const Shape& shape, const LayerNormOptions& options = {});
 
-/// Normalises each example of x: (N, C, ...) over each of its groups of channels. The parameters have shape (C).
+/// Normalises each example of x: (N, C, ...) over each of its groups of channels. The parameters have shape (C). The
+/// result has x's dtype; the arithmetic is FP32 or wider.
 Tensor group_norm(const Tensor& x, std::int64_t groups, const LayerNormOptions& options = {});
 
 struct RmsNormOptions {
@@ -59,7 +60,9 @@ Tensor plain_tail(const Tensor& y, const BatchNormTail& tail);
 /// To mean 0 and variance 1 over `dims`.
 Tensor standardise(const Tensor& x, const Shape& dims, double eps);
 
-/// The plain twin of `rms_norm`, with a result of `dtype`.
+// Plain twins, with a result of `dtype`. A bias may be undefined.
+Tensor plain_layer_norm(const Tensor& x, const Tensor& weight, const Tensor& bias, double eps, DType dtype);
+Tensor plain_group_norm(const Tensor& x, std::int64_t groups, const Tensor& weight, const Tensor& bias, double eps);
 Tensor plain_rms_norm(const Tensor& x, const Tensor& weight, double eps, DType dtype);
 
 /// The plain twin of `batch_norm`. It uses the given statistics or, without them, the batch's.

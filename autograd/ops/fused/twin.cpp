@@ -39,4 +39,16 @@ Gradients differentiate_backward(const Twin& forward, const std::vector<Tensor>&
   return Pass("grad", results, arguments).run(seeds, {.create_graph = create_graph, .retain_graph = create_graph});
 }
 
+Derivative derivative_by_twin(std::size_t count, Twin forward) {
+  return [count, forward = std::move(forward)](const Backward& b) {
+    std::vector<Tensor> xs;
+    std::vector<Tensor> cotangents;
+    for (std::size_t i = 0; i < count; ++i) {
+      xs.push_back(b.x(i));
+      cotangents.push_back(b.dy(i));
+    }
+    return differentiate_backward(forward, xs, b.x(count), cotangents);
+  };
+}
+
 }  // namespace halfstep::detail

@@ -22,4 +22,7 @@ using Twin = std::function<Tensor(const std::vector<Tensor>&)>;
 Gradients differentiate_backward(const Twin& forward, const std::vector<Tensor>& xs, const Tensor& g,
                                  const std::vector<Tensor>& cotangents);
 
+/// That, as the derivative to record for a backward op that keeps its inputs: `count` of x, and then g.
+Derivative derivative_by_twin(std::size_t count, Twin forward);
+
 }  // namespace halfstep::detail

@@ -191,8 +191,8 @@ Tensor max_pool2d(const Tensor& x, Size2d kernel, const Pool2dOptions& options) 
                     .taps_dtype = kernel.height * kernel.width <= 256 ? uint8 : int64,
                     .batch = x.size(0),
                     .channels = x.size(1),
-                    .height = {x.size(2), kernel.height, stride.height, options.padding.height},
-                    .width = {x.size(3), kernel.width, stride.width, options.padding.width}};
+                    .height = {x.size(2), kernel.height, stride.height, options.padding.height, 1, options.ceil_mode},
+                    .width = {x.size(3), kernel.width, stride.width, options.padding.width, 1, options.ceil_mode}};
   const Shape shape = {job.batch, job.channels, job.height.output(), job.width.output()};
   return pool(job, Pooling::Pass::choose, call[0], empty_image(shape, job.taps_dtype, x.device()));
 }

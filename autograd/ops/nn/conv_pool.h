@@ -56,6 +56,8 @@ struct Pool2dOptions {
   /// By default the window's size.
   std::optional<Size2d> stride = {};
   Size2d padding = 0;
+  /// A last window that hangs over the far edge counts too.
+  bool ceil_mode = false;
 };
 
 /// It passes NaN on. Of equal maxima, the first gets the gradient.

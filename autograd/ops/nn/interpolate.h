@@ -1,5 +1,5 @@
 // Ops that give a tensor another size. Images are (N, C, H, W). Those that compute do so in FP32 or wider, and round
-// once.
+// once, and their results lie channels-last in memory.
 #pragma once
 
 #include <cstdint>

@@ -20,6 +20,8 @@ struct CrossEntropyOptions {
 
 /// logits: (N, C, ...) with integer labels: (N, ...), or (C) with one label. A label out of range throws: at once on
 /// the CPU, and from a GPU when the host next reads from it, with no step applied meanwhile.
+///
+/// Floating labels in the logits' shape are probabilities. The mean is then over the examples, whatever the weights.
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options = {});
 
 struct LossOptions {

@@ -24,9 +24,9 @@ constexpr std::int64_t thin_rows = 4;
 
 template <class T, Isa Set>
 struct Gemm {
-  // The sums take three quarters of the vector registers.
-  static constexpr std::int64_t strip_rows = Set == Isa::avx512 ? 12 : 6;
-  using Kernel = MicroKernel<T, Set, strip_rows, 2>;
+  // The sums take three quarters of the vector registers. With 32 of those, 6 by 4 needs fewer loads than 12 by 2.
+  static constexpr std::int64_t strip_rows = 6;
+  using Kernel = MicroKernel<T, Set, strip_rows, Set == Isa::avx512 ? 4 : 2>;
   static constexpr std::int64_t lanes = Kernel::lanes;
   static constexpr std::int64_t panel_columns = Kernel::columns;
   /// Fetching so many cache lines at each panel brings in a strip's worth of a, or of the result.
@@ -169,7 +169,7 @@ class Tiling {
 
   void run(std::int64_t tile) const {
     const std::int64_t rows = ceil_div(p_.out.rows, down_);
-    const std::int64_t columns = ceil_div(ceil_div(p_.out.columns, across_), 32) * 32;
+    const std::int64_t columns = ceil_div(ceil_div(p_.out.columns, across_), 64) * 64;
     const std::int64_t top = tile / across_ * rows;
     const std::int64_t left = tile % across_ * columns;
     if (top >= p_.out.rows || left >= p_.out.columns) return;

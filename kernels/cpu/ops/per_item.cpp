@@ -1,7 +1,9 @@
 // Any job can run an item at a time. Those that touch whole activations or weights also have a way that uses vectors.
 #include "halfstep/kernels/cpu/ops/per_item.h"
 
+#include <bit>
 #include <cstring>
+#include <numeric>
 
 #include "halfstep/kernels/cpu/cpu_backend.h"
 #include "halfstep/kernels/cpu/parallel.h"
@@ -66,22 +68,60 @@ void run_job(const RandomFill& job) {
   });
 }
 
-/// Embeddings and `index_select` choose whole runs, which can be copied as they are.
+void run_job(const RunningSum& job) {
+  if (job.out.dtype == int64) return run_items(job);
+  parallel_for(job.items(), ceil_div(thread_grain, job.width), [&](std::int64_t begin, std::int64_t end) {
+    const Workspace<double> buffer(job.width);
+    double* sums = buffer.data();
+    for (std::int64_t row = begin; row < end; ++row) {
+      const double* x = StridedRun(job.x.data, job.x.dtype).from(row * job.width).read(job.width, sums);
+      const auto sum_from = [&](const auto& in, const auto& out) { std::partial_sum(in, in + job.width, out); };
+      job.from_end ? sum_from(std::reverse_iterator(x + job.width), std::reverse_iterator(sums + job.width))
+                   : sum_from(x, sums);
+      StridedRun(job.out.data, job.out.dtype).from(row * job.width).write<double>(job.width, sums);
+    }
+  });
+}
+
+/// A value of up to 32 bits and its position fit one integer, in the order that is wanted.
+void run_job(const TopK& job) {
+  if (detail::widened(job.dtype) != float32 || job.width > UINT32_MAX) return run_items(job);
+  parallel_for(job.rows, ceil_div(thread_grain / 8, job.width), [&](std::int64_t begin, std::int64_t end) {
+    const Workspace<float> buffer(job.width);
+    const Workspace<std::uint64_t> room(job.width);
+    std::uint64_t* keys = room.data();
+    for (std::int64_t row = begin; row < end; ++row) {
+      const float* x = StridedRun(job.x, job.dtype).from(row * job.width).read(job.width, buffer.data());
+      vector_for(0, job.width, [=, turn = job.largest ? ~0U : 0U](std::int64_t i) {
+        const auto bits = std::bit_cast<std::uint32_t>(x[i] + 0.0F);  // That makes the two zeros alike.
+        const std::uint32_t rank = x[i] != x[i] ? ~0U : (bits >> 31 != 0 ? ~bits : bits | 1U << 31);
+        keys[i] = std::uint64_t{rank ^ turn} << 32 | static_cast<std::uint32_t>(i);
+      });
+      4 * job.count > job.width ? std::sort(keys, keys + job.width)
+                                : std::partial_sort(keys, keys + job.count, keys + job.width);
+      for (std::int64_t i = 0; i < job.count; ++i) job.out[row * job.count + i] = static_cast<std::uint32_t>(keys[i]);
+    }
+  });
+}
+
+/// A line at a time. Embeddings and `index_select` choose whole lines, which can be copied as they are.
 void run_job(const Gather& job) {
   const std::int64_t* steps = job.loops.strides[0];
-  if (steps[0] != 1 || steps[1] != 0 || steps[2] != 1) return run_items(job);
   const std::int64_t length = job.loops.sizes[0];
-  const auto place = [&](const void* data, std::int64_t offset) {
-    return StridedRun(data, job.dtype).from(offset).data();
-  };
-  parallel_for(job.items() / length, ceil_div(thread_grain, length), [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t run = begin; run < end; ++run) {
-      const LoopNest::Offsets at = job.loops.locate(run * length);
-      const std::int64_t chosen = job.index[at.of[1]];
-      if (!job.fault->admits(Fault::Kind::index, chosen, job.x_size)) return;
-      std::memcpy(place(job.out, at.of[0]), place(job.x, at.of[2] + chosen * job.x_stride),
-                  length * size_of(job.dtype));
-    }
+  const bool is_whole = steps[0] == 1 && steps[1] == 0 && steps[2] == 1;
+  detail::visit_dtype(job.dtype, [&]<class Stored>(Stored /*stored*/) {
+    parallel_for(job.items() / length, ceil_div(thread_grain, length), [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t line = begin; line < end; ++line) {
+        const LoopNest::Offsets at = job.loops.locate(line * length);
+        Stored* out = static_cast<Stored*>(job.out) + at.of[0];
+        for (std::int64_t i = 0; i < (is_whole ? 1 : length); ++i) {
+          const std::int64_t chosen = job.index[at.of[1] + i * steps[1]];
+          if (!job.fault->admits(Fault::Kind::index, chosen, job.x_size)) return;
+          const Stored* x = static_cast<const Stored*>(job.x) + at.of[2] + i * steps[2] + chosen * job.x_stride;
+          is_whole ? void(std::copy_n(x, length, out)) : void(out[i * steps[0]] = *x);
+        }
+      }
+    });
   });
 }
 

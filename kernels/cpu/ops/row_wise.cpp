@@ -1,4 +1,5 @@
-// The CPU's team for the kernels of shared/rows.h: one thread, which brings each row into a buffer in the cache.
+// The CPU's team for the kernels of shared/rows/row_wise.h: one thread, which brings each row into a buffer in the
+// cache.
 #include <limits>
 
 #include "halfstep/kernels/cpu/cpu_backend.h"
@@ -11,7 +12,8 @@ namespace {
 template <class T>
 class Thread {
  public:
-  explicit Thread(std::int64_t width) : width_(width), buffers_(most_buffers * width) {}
+  explicit Thread(const RowShape& shape)
+      : width_(shape.width), rows_per_sum_(shape.rows_per_sum), buffers_(most_buffers * width_) {}
 
   void start_row() { used_ = 1; }
 
@@ -32,7 +34,8 @@ class Thread {
 
   template <class F>
   T max(const F& f) const {
-    return vector_fold(width_, -std::numeric_limits<T>::infinity(), formula::Maximum(), f);
+    const auto larger = [](T a, T b) { return a > b ? a : b; };  // A NaN that it misses still spoils the row's sum.
+    return vector_fold(width_, -std::numeric_limits<T>::infinity(), larger, f);
   }
 
   template <class F>
@@ -40,6 +43,13 @@ class Thread {
     T* values = line(rows, row).target(buffers_.data());
     vector_for(0, width_, [=](std::int64_t i) { values[i] = f(i); });
     line(rows, row).template write<T>(width_, values);
+  }
+
+  template <class F>
+  void add_down(const Rows& rows, std::int64_t row, const F& f) const {
+    T* sums = static_cast<T*>(rows.data) + row / rows_per_sum_ * width_;
+    if (row % rows_per_sum_ == 0) std::fill_n(sums, width_, T(0));
+    vector_for(0, width_, [=](std::int64_t i) { sums[i] += f(i); });
   }
 
   void put(const Rows& rows, std::int64_t row, T value) const { detail::store(rows.data, rows.dtype, row, value); }
@@ -54,6 +64,7 @@ class Thread {
   T* new_buffer() { return buffers_.data() + used_++ * width_; }
 
   std::int64_t width_;
+  std::int64_t rows_per_sum_;
   Workspace<T> buffers_;
   std::int64_t used_ = 1;
 };
@@ -61,8 +72,9 @@ class Thread {
 template <class T, class Kernel>
 void run_rows(const Kernel& kernel) {
   const RowShape& shape = kernel.shape;
-  parallel_for(shape.rows, ceil_div(thread_grain / 2, shape.width), [&](std::int64_t begin, std::int64_t end) {
-    Thread<T> team(shape.width);
+  const std::int64_t grain = ceil_div(thread_grain / 2, shape.width * shape.rows_per_sum) * shape.rows_per_sum;
+  parallel_for(shape.rows, grain, [&](std::int64_t begin, std::int64_t end) {
+    Thread<T> team(shape);
     for (std::int64_t row = begin; row < end; ++row) {
       team.start_row();
       kernel(team, row);

@@ -49,15 +49,29 @@ void vector_log(float* out, const float* in, std::int64_t count) {
   });
 }
 
-void vector_tanh(float* out, const float* in, std::int64_t count) {
-  in_blocks(out, in, count, [](const auto& x) { return x.tanh(); });
+template <auto Function>
+void vector_form(float* out, const float* in, std::int64_t count) {
+  in_blocks(out, in, count, Function);
 }
+
+constexpr auto tanh_of = [](const auto& x) { return x.tanh(); };
+constexpr auto sin_of = [](const auto& x) { return x.sin(); };
+constexpr auto cos_of = [](const auto& x) { return x.cos(); };
+constexpr auto expm1_of = [](const auto& x) { return x.expm1(); };
+constexpr auto log1p_of = [](const auto& x) { return x.log1p(); };
 
 }  // namespace
 
 const EigenRoutines HALFSTEP_EIGEN_TABLE = {
     // Up to 3.4 the version had a third, leading part.
     EIGEN_MAJOR_VERSION < 5 ? EIGEN_WORLD_VERSION : EIGEN_MAJOR_VERSION,
-    EIGEN_MAJOR_VERSION < 5 ? EIGEN_MAJOR_VERSION : EIGEN_MINOR_VERSION, vector_exp, vector_log, vector_tanh};
+    EIGEN_MAJOR_VERSION < 5 ? EIGEN_MAJOR_VERSION : EIGEN_MINOR_VERSION,
+    vector_exp,
+    vector_log,
+    vector_form<tanh_of>,
+    vector_form<sin_of>,
+    vector_form<cos_of>,
+    vector_form<expm1_of>,
+    vector_form<log1p_of>};
 
 }  // namespace halfstep::kernels::cpu

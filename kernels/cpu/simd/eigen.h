@@ -17,6 +17,10 @@ struct EigenRoutines {
   VectorFunction exp;
   VectorFunction log;
   VectorFunction tanh;
+  VectorFunction sin;
+  VectorFunction cos;
+  VectorFunction expm1;
+  VectorFunction log1p;
 };
 
 extern const EigenRoutines eigen_portable;

@@ -20,6 +20,7 @@ class StridedRun {
 
   void* data() const { return data_; }
   DType dtype() const { return dtype_; }
+  std::int64_t stride() const { return stride_; }
   bool is_dense() const { return stride_ == 1; }
 
   /// The line that starts `elements` further on in memory.

@@ -115,7 +115,7 @@ class Query {
     Pack<T> s = load(all_p, key);
     const Pack<T> bias = elements(job_.bias, key, 0);
     const Pack<T> visible = elements(job_.visible, key, 1);
-    const std::int64_t seen = (job_.causal ? std::min(row_ + 1, end_) : end_) - key;
+    const std::int64_t seen = std::min(job_.keys_seen_by(row_), end_) - key;
     for (int i = 0; i < size; ++i) {
       s.values[i] = i < seen && visible.values[i] != 0 ? s.values[i] + bias.values[i] : -INFINITY;
     }

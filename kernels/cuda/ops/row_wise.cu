@@ -1,4 +1,4 @@
-// The GPU's teams for the kernels of shared/rows.h: a warp for a short row, and a block for a long one.
+// The GPU's teams for the kernels of shared/rows/row_wise.h: a warp for a short row, and a block for a long one.
 #include "halfstep/kernels/cuda/ops/launch.cuh"
 
 namespace halfstep::kernels::cuda {
@@ -54,6 +54,11 @@ struct Threads {
           }
         });
       }
+    }
+
+    template <class F>
+    __device__ void add_down(const Rows& rows, std::int64_t row, const F& f) const {
+      write(rows, row, f);
     }
 
     __device__ void put(const Rows& rows, std::int64_t row, T value) const {

@@ -57,7 +57,7 @@ bool CudaBackend::scatter_rows(const ScatterAdd& job) {
   const std::int64_t rows = std::min(job.length, job.out_size);
   const std::int64_t tiles = ceil_div(job.loops.count, block_columns);
   if (job.loops.rank != 1 || job.loops.strides[0][1] != 0 || job.length < warp_threads) return false;
-  if (rows == 0 || rows > 1 << 20 || tiles > 65535) return false;
+  if (job.out_dtype == int64 || rows == 0 || rows > 1 << 20 || tiles > 65535) return false;
   detail::visit_floating(job.x_dtype, [&]<class Stored>(Stored /*stored*/) {
     launch(*this, scatter_rows_kernel<Stored, detail::Wide<Stored>>, dim3(rows, tiles), block_threads, job);
   });

@@ -33,6 +33,14 @@ struct TopkOptions {
 /// Sorted, with the best first.
 Chosen topk(const Tensor& x, std::int64_t k, const TopkOptions& options = {});
 
+struct SortOptions {
+  std::int64_t dim = -1;
+  bool descending = false;
+};
+
+/// Equal values keep their order.
+Chosen sort(const Tensor& x, const SortOptions& options = {});
+
 struct MultinomialOptions {
   bool replacement = false;
 };

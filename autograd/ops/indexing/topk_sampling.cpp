@@ -1,10 +1,10 @@
-#include "halfstep/autograd/ops/topk_sampling.h"
+#include "halfstep/autograd/ops/indexing/topk_sampling.h"
 
 #include "halfstep/autograd/dispatch/call.h"
 #include "halfstep/autograd/ops/cast.h"
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/ops/factories.h"
-#include "halfstep/autograd/ops/indexing.h"
+#include "halfstep/autograd/ops/indexing/gather.h"
 #include "halfstep/autograd/ops/shapes.h"
 #include "halfstep/core/layout.h"
 
@@ -69,6 +69,10 @@ Chosen topk(const Tensor& x, std::int64_t k, const TopkOptions& options) {
         kernels::TopK{data_of<std::int64_t>(out), rows.data(), x.dtype(), out.numel() / k, width, k, options.largest});
   }
   return chosen_at(x, options.dim, transpose(out, options.dim, -1), true);
+}
+
+Chosen sort(const Tensor& x, const SortOptions& options) {
+  return topk(x, x.shape()[wrap_dim("sort", options.dim, x.shape())], {options.dim, options.descending});
 }
 
 Tensor multinomial(const Tensor& weights, std::int64_t count, const MultinomialOptions& options) {

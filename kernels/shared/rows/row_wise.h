@@ -5,6 +5,7 @@
 //   exp(f)                 e^f, by [column]. The CPU computes it once, and a GPU at each use.
 //   sum(f), max(f)         over the row
 //   write(rows, row, f)
+//   add_down(rows, row, f) towards sums down the columns: a row of `rows` gets the sum of `rows_per_sum` rows
 //   put(rows, row, value)  for a matrix of one column
 #pragma once
 
@@ -25,6 +26,8 @@ struct RowShape {
   std::int64_t width = 0;
   /// Of the arithmetic: FP32 or FP64.
   DType compute = DType::float32;
+  /// It is 1 on a GPU, where each row has a team of its own.
+  std::int64_t rows_per_sum = 1;
 };
 
 }  // namespace halfstep::kernels

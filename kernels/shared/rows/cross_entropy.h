@@ -10,7 +10,7 @@
 #include <cstdint>
 
 #include "halfstep/kernels/shared/fault.h"
-#include "halfstep/kernels/shared/row_wise.h"
+#include "halfstep/kernels/shared/rows/row_wise.h"
 
 namespace halfstep::kernels {
 
