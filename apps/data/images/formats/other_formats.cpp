@@ -23,22 +23,40 @@ Image decode_gif(const std::string& bytes) {
   const std::unique_ptr<GifFileType, decltype(close)> file(DGifOpen(&rest, read, nullptr));
   require(file != nullptr, "it is a damaged GIF file");
   check_size(file->SHeight, file->SWidth);
-  require(DGifSlurp(file.get()) == GIF_OK && file->ImageCount > 0, "it is a damaged GIF file");
-  const SavedImage& frame = file->SavedImages[0];
-  const GifImageDesc& place = frame.ImageDesc;
-  const ColorMapObject* palette = place.ColorMap != nullptr ? place.ColorMap : file->SColorMap;
-  require(palette != nullptr && place.Left + place.Width <= file->SWidth && place.Top + place.Height <= file->SHeight,
-          "it is a damaged GIF file");
+  // DGifSlurp would decode every frame, and it leaks a damaged one's palette.
+  const auto check = [](int status) { require(status == GIF_OK, "it is a damaged GIF file"); };
   GraphicsControlBlock control{};
-  DGifSavedExtensionToGCB(file.get(), 0, &control);
+  control.TransparentColor = NO_TRANSPARENT_COLOR;
+  GifRecordType record = UNDEFINED_RECORD_TYPE;
+  for (check(DGifGetRecordType(file.get(), &record)); record == EXTENSION_RECORD_TYPE;
+       check(DGifGetRecordType(file.get(), &record))) {
+    int code = 0;
+    GifByteType* block = nullptr;
+    check(DGifGetExtension(file.get(), &code, &block));
+    if (code == GRAPHICS_EXT_FUNC_CODE && block != nullptr) DGifExtensionToGCB(block[0], block + 1, &control);
+    while (block != nullptr) check(DGifGetExtensionNext(file.get(), &block));
+  }
+  check(record == IMAGE_DESC_RECORD_TYPE ? DGifGetImageDesc(file.get()) : GIF_ERROR);
+  const GifImageDesc& place = file->Image;
+  const ColorMapObject* palette = place.ColorMap != nullptr ? place.ColorMap : file->SColorMap;
+  require(palette != nullptr && place.Width > 0 && place.Left + place.Width <= file->SWidth &&
+              place.Top + place.Height <= file->SHeight,
+          "it is a damaged GIF file");
 
   Image image = blank(file->SHeight, file->SWidth, 4);
-  for (std::int64_t i = 0; i < std::int64_t{place.Height} * place.Width; ++i) {
-    const int index = frame.RasterBits[i];
-    if (index == control.TransparentColor || index >= palette->ColorCount) continue;
-    const auto [red, green, blue] = palette->Colors[index];
-    const std::int64_t at = (place.Top + i / place.Width) * image.width + place.Left + i % place.Width;
-    std::ranges::copy(std::initializer_list<std::uint8_t>{red, green, blue, 255}, &image.pixels[4 * at]);
+  std::vector<GifPixelType> line(place.Width);
+  using Passes = std::vector<std::pair<int, int>>;  // The first row of each, and its step.
+  for (const auto& [first, step] : place.Interlace ? Passes{{0, 8}, {4, 8}, {2, 4}, {1, 2}} : Passes{{0, 1}}) {
+    for (std::int64_t row = first; row < place.Height; row += step) {
+      check(DGifGetLine(file.get(), line.data(), place.Width));
+      for (std::int64_t column = 0; column < place.Width; ++column) {
+        const int index = line[column];
+        if (index == control.TransparentColor || index >= palette->ColorCount) continue;
+        const auto [red, green, blue] = palette->Colors[index];
+        const std::int64_t at = (place.Top + row) * image.width + place.Left + column;
+        std::ranges::copy(std::initializer_list<std::uint8_t>{red, green, blue, 255}, &image.pixels[4 * at]);
+      }
+    }
   }
   return over_background(std::move(image));
 }
