@@ -62,25 +62,36 @@ struct SiluSlope : ThroughExp<SiluSlope, 2> {
   }
 };
 
-/// erfc(z) for z >= 0, given e^(-z^2). FP32 takes formula 7.1.26 of Abramowitz and Stegun, which is within 1.5e-7.
+/// erf and erfc of z >= 0, given e^(-z^2). FP32 takes Taylor's series near 0, and further out formula 7.1.26 of
+/// Abramowitz and Stegun, which is within 1.5e-7.
 template <class T>
-HALFSTEP_SHARED T upper_tail(T z, [[maybe_unused]] T power) {
-  if constexpr (std::is_same_v<T, float>) {
-    const T t = 1 / (1 + T(0.3275911) * z);
-    return power * t * polynomial(t, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429);
-  } else {
-    return std::erfc(z);
+struct ErrorFunctions {
+  HALFSTEP_SHARED ErrorFunctions(T z, [[maybe_unused]] T power) {
+    if constexpr (std::is_same_v<T, float>) {
+      const T near =
+          T(1.1283791670955126) * z *
+          polynomial(z * z, 1.0, -1.0 / 3, 1.0 / 10, -1.0 / 42, 1.0 / 216, -1.0 / 1320, 1.0 / 9360, -1.0 / 75600);
+      const T t = 1 / (1 + T(0.3275911) * z);
+      const T far = power * t * polynomial(t, 0.254829592, -0.284496736, 1.421413741, -1.453152027, 1.061405429);
+      erf = z < T(0.75) ? near : 1 - far;
+      erfc = z < T(0.75) ? 1 - near : far;
+    } else {
+      erf = std::erf(z);
+      erfc = std::erfc(z);
+    }
   }
-}
+
+  T erf;
+  T erfc;
+};
 
 /// Phi(x), the chance that a standard normal number is below x, given e^(-x^2 / 2).
 template <class T>
 HALFSTEP_SHARED T normal_share(T x, T power) {
-  const T beyond = upper_tail(Abs()(x) * T(0.7071067811865476), power) / 2;
+  const T beyond = ErrorFunctions<T>(Abs()(x) * T(0.7071067811865476), power).erfc / 2;
   return x < 0 ? beyond : 1 - beyond;
 }
 
-/// Near 0, where 1 - erfc would cancel, FP32 takes Taylor's series.
 struct Erf : ThroughExp<Erf, 1> {
   template <class T>
   HALFSTEP_SHARED static T exponent(T x) {
@@ -88,14 +99,8 @@ struct Erf : ThroughExp<Erf, 1> {
   }
   template <class T>
   HALFSTEP_SHARED static T finish(T power, T x, T /*unused*/) {
-    if constexpr (std::is_same_v<T, float>) {
-      const T series =
-          polynomial(x * x, 1.0, -1.0 / 3, 1.0 / 10, -1.0 / 42, 1.0 / 216, -1.0 / 1320, 1.0 / 9360, -1.0 / 75600);
-      const T size = 1 - upper_tail(Abs()(x), power);
-      return Abs()(x) < T(0.75) ? T(1.1283791670955126) * x * series : (x < 0 ? -size : size);
-    } else {
-      return std::erf(x);
-    }
+    const T size = ErrorFunctions<T>(Abs()(x), power).erf;
+    return x < 0 ? -size : size;
   }
 };
 
