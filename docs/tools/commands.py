@@ -10,7 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 TINY_T5 = str(ROOT / "tests/formats/1")
 SMALLER = {
-    "resnet18 train": {"--steps": "1", "--image-size": "8", "--weights": "none", "--loss-scale": "64"},
+    "resnet18 train": {"--steps": "1", "--image-size": "8", "--weights": "none", "--precision": "bf16"},
     "t5 train": {"--steps": "1", "--max-target-length": "4"},
     "bench": {"--steps": "1", "--warmup": "0", "--batch": "1"},
 }
