@@ -37,6 +37,7 @@
 #include "halfstep/nn/containers.h"
 #include "halfstep/nn/init.h"
 #include "halfstep/nn/layers.h"
+#include "halfstep/nn/lora.h"
 #include "halfstep/nn/models/resnet18.h"
 #include "halfstep/nn/models/t5.h"
 #include "halfstep/nn/module.h"

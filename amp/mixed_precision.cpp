@@ -20,6 +20,8 @@ DType MixedPrecision::dtype() const { return impl_->options.dtype; }
 const GradScaler& MixedPrecision::scaler() const { return impl_->scaler; }
 const std::vector<Promotion>& MixedPrecision::promotions() const { return impl_->promotions; }
 
+bool MixedPrecision::is_recomputing() const { return impl_->is_recomputing; }
+
 void MixedPrecision::run_checked(const std::function<Tensor()>& work) const {
   const detail::StepWork again{detail::Snapshot(), {}, [&](std::size_t /*only*/) { return work(); }};
   for (bool may_recover = true;; may_recover = false) {
@@ -57,6 +59,7 @@ StateDict MixedPrecision::state_dict() const {
                   {"first_norms", impl_->first_norms},
                   {"last_loss", detail::number_to_save(impl_->last_loss)}});
   }
+  if (is_recomputing()) state["recompute"] = detail::number_to_save(1);
   if (impl_->good_scale) state["good_scale"] = detail::number_to_save(*impl_->good_scale);
   return state;
 }
@@ -80,6 +83,7 @@ void MixedPrecision::load_state_dict(const StateDict& state) const {
     impl_->first_norms = state.at("first_norms");
     impl_->last_loss = state.at("last_loss").item();
   }
+  if (state.contains("recompute")) impl_->start_recomputing();
   if (state.contains("good_scale")) impl_->good_scale = state.at("good_scale").item();
 }
 

@@ -59,6 +59,8 @@ class MixedPrecision {
   DType dtype() const;
   const GradScaler& scaler() const;
   const std::vector<Promotion>& promotions() const;
+  /// Whether a step has run out of memory, and so turned the model's `recompute` on.
+  bool is_recomputing() const;
 
   /// Returns `work()`, from under `autocast()`. It has overflowed if an FP16 op has, whatever it returns. It has also
   /// failed if it returns a tensor with NaN or +inf, or throws `NotFinite`. A mask's -inf is neither.
@@ -76,7 +78,8 @@ class MixedPrecision {
   /// `amp::trace` under `autocast()`, at the present loss scale.
   Trace trace(const std::function<Tensor()>& loss_of) const;
 
-  /// The promotions, and what it knows of the run's first step. The scaler's state is saved with its optimizer.
+  /// The promotions, `is_recomputing`, and what it knows of the run's first step. The scaler's state is saved with its
+  /// optimizer.
   StateDict state_dict() const;
   void load_state_dict(const StateDict& state) const;
 

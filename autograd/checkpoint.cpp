@@ -73,7 +73,7 @@ class Checkpoint final : public SavedTensorHooks, public std::enable_shared_from
   struct Slot final : Dropped {
     explicit Slot(std::shared_ptr<Checkpoint> owner) : owner(std::move(owner)) {}
 
-    Tensor recompute() override {
+    Tensor recompute(const char* /*user*/) override {
       if (!data.defined()) owner->refill();
       return data;
     }

@@ -103,6 +103,7 @@ class DeferredEffects {
   /// Runs `effect` now, later or, in a rerun, never.
   static void side_effect(Effect effect);
   void run(const Tensor& veto = {});
+  bool has_any() const { return !effects_.empty(); }
 
  private:
   DeferredEffects* outer_;

@@ -53,7 +53,7 @@ void Pass::find_nodes(std::uint64_t oldest) {
 
 void Pass::plan() {
   for (std::size_t t = 0; t < targets_.size(); ++t) {
-    if (reaches(t)) visits_[index_[targets_[t].node.get()]].is_target = true;
+    if (reaches(t)) visits_[index_[targets_[t].node.get()]].targets.push_back(t);
   }
   for (Visit& visit : visits_) {
     const Node& node = *visit.node;
@@ -70,7 +70,7 @@ void Pass::plan() {
     if (node.failure.defined() && (failures_.empty() || !failures_.back().is(node.failure))) {
       failures_.push_back(node.failure);
     }
-    if (!visit.runs && !visit.is_target) continue;
+    if (!visit.runs && visit.targets.empty()) continue;
     holds_fp16_ = holds_fp16_ || node.gives_fp16();
   }
 }
@@ -79,7 +79,7 @@ Pass::Visit* Pass::visit_if_needed(const Edge& edge) {
   const auto found = index_.find(edge.node.get());
   if (found == index_.end()) return nullptr;
   Visit& visit = visits_[found->second];
-  return visit.runs || visit.is_target ? &visit : nullptr;
+  return visit.runs || !visit.targets.empty() ? &visit : nullptr;
 }
 
 Tensor Pass::gradient_of(const Edge& target) {
@@ -166,6 +166,15 @@ void Pass::lift(std::span<Tensor> seeds) {
   for (Visit& visit : visits_) multiply(visit.cotangents);
 }
 
+void Pass::complete(Visit& visit) {
+  if (visit.targets.empty()) return;
+  if (options_.on_complete) options_.on_complete(*visit.node, gradient_of({visit.node}));
+  if (!options_.take || !visit.node->is_leaf() || visit.targets.size() > 1) return;
+  Tensor gradient = gradient_of({visit.node});
+  visit.cotangents.clear();
+  if (gradient.defined()) options_.take(visit.targets[0], std::move(gradient));
+}
+
 Gradients Pass::differentiate(const Visit& visit) {
   const Node& node = *visit.node;
   if (Observer* watching = observer()) watching->visit(node, visit.cotangents);
@@ -177,13 +186,14 @@ Gradients Pass::differentiate(const Visit& visit) {
 
 std::vector<Tensor> Pass::run(std::vector<Tensor> seeds, PassOptions options) {
   options_ = std::move(options);
-  const auto& on_complete = options_.on_complete;
   const ContextGuard guard({.recording = options_.create_graph, .in_backward = true});
   if (options_.lift && std::ranges::count(outputs_, float16, &Tensor::dtype) > 0) lift(seeds);
   for (std::size_t i = 0; i < outputs_.size(); ++i) add_cotangent(outputs_[i].impl().edge, std::move(seeds[i]));
-  for (std::size_t t = 0; on_complete && t < targets_.size(); ++t) {
-    const Visit* visit = visit_if_needed(targets_[t]);
-    if (visit == nullptr || visit->users == 0) on_complete(*targets_[t].node, gradient_of(targets_[t]));
+  for (std::size_t t = 0; options_.on_complete && t < targets_.size(); ++t) {
+    if (!reaches(t)) options_.on_complete(*targets_[t].node, {});
+  }
+  for (Visit& visit : visits_) {
+    if (visit.users == 0) complete(visit);
   }
 
   // Going backwards in time, every user of a node's outputs has run before the node does.
@@ -195,14 +205,13 @@ std::vector<Tensor> Pass::run(std::vector<Tensor> seeds, PassOptions options) {
     if (options_.lift && !visit->cotangents.empty() && node.reads_fp16()) lift({});
     Gradients gradients = visit->cotangents.empty() ? Gradients() : differentiate(*visit);
     node.release(options_.retain_graph);
-    if (!visit->is_target) visit->cotangents.clear();
+    if (visit->targets.empty()) visit->cotangents.clear();
     for (std::size_t i = 0; i < gradients.size(); ++i) {
       node.range ? add_part(node.inputs[i], *node.range, std::move(gradients[i]))
                  : add_cotangent(node.inputs[i], std::move(gradients[i]));
     }
     for (const Edge& edge : node.inputs) {
-      Visit* input = on_complete ? visit_if_needed(edge) : nullptr;
-      if (input != nullptr && input->is_target && --input->users == 0) on_complete(*edge.node, gradient_of(edge));
+      if (Visit* input = visit_if_needed(edge); input != nullptr && --input->users == 0) complete(*input);
     }
   }
 

@@ -23,6 +23,9 @@ struct PassOptions {
   std::function<Tensor(const std::vector<Tensor>& pending)> lift = {};
   /// Is told each target's gradient as soon as nothing more will be added to it.
   std::function<void(const Node& target, const Tensor& gradient)> on_complete = {};
+  /// Is then given a leaf's gradient for good, with its place among the targets, and `run` does not return it. A leaf
+  /// that is a target twice is not given.
+  std::function<void(std::size_t target, Tensor gradient)> take = {};
 };
 
 /// Zeros in the shape and layout of `like`, plus each part in its range. It and slicing are each other's derivative.
@@ -73,9 +76,9 @@ class Pass {
 
   struct Visit {
     std::shared_ptr<Node> node;
-    bool is_target = false;
-    bool runs = false;      ///< It leads to a target.
-    std::size_t users = 0;  ///< Edges to it from nodes that have yet to run.
+    std::vector<std::size_t> targets = {};  ///< Its places among them.
+    bool runs = false;                      ///< It leads to a target.
+    std::size_t users = 0;                  ///< Edges to it from nodes that have yet to run.
     std::vector<Tensor> cotangents = {};
     std::vector<Parts> parts = {};
   };
@@ -87,6 +90,7 @@ class Pass {
   void add_cotangent(const Edge& edge, Tensor gradient);
   void add_part(const Edge& edge, const Range& range, Tensor gradient);
   void join_parts(Visit& visit);
+  void complete(Visit& visit);
   DType gradient_dtype(const Edge& edge) const;
   void lift(std::span<Tensor> seeds);
   Gradients differentiate(const Visit& visit);

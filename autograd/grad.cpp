@@ -98,13 +98,19 @@ Shape gradient_strides(const Edge& target) {
   return is_dense(output.shape, output.strides) ? output.strides : contiguous_strides(output.shape);
 }
 
-void tidy_gradients(const Pass& pass, std::vector<Tensor>& gradients, const Tensor& factor, double* overflowed) {
+DType gradient_dtype(const Edge& target, bool lean) {
+  const Node::Output& output = target.node->outputs[target.output];
+  return lean && is_worth_shrinking(output.shape, output.dtype) ? bfloat16 : widened(output.dtype);
+}
+
+void tidy_gradients(const Pass& pass, std::vector<Tensor>& gradients, const Tensor& factor, double* overflowed,
+                    bool lean) {
   std::vector<Tensor> sources;
   std::vector<kernels::Conversion> conversions;
   for (std::size_t i = 0; i < gradients.size(); ++i) {
     Tensor& gradient = gradients[i];
     if (!gradient.defined()) continue;
-    const DType dtype = widened(gradient.dtype());
+    const DType dtype = gradient_dtype(pass.targets()[i], lean);
     const Shape strides = gradient_strides(pass.targets()[i]);
     if (gradient.requires_grad()) {
       gradient = cast(gradient, dtype);
@@ -112,15 +118,16 @@ void tidy_gradients(const Pass& pass, std::vector<Tensor>& gradients, const Tens
     }
     const auto is_tidy = [&] { return gradient.dtype() == dtype && gradient.is_sole_owner(); };
     if (!has_strides(gradient, strides) || (!factor.defined() && !is_tidy())) {
-      gradient = copy_of(gradient, dtype, strides);
+      gradient = copy_of(gradient, promote(dtype, gradient.dtype()), strides);
     }
     const kernels::Rows source = rows_of(gradient);
     if (!is_tidy()) {
       sources.push_back(std::exchange(gradient, empty(gradient.shape(), dtype, gradient.device(), strides)));
     }
-    conversions.push_back({flat_of(gradient), source});
+    conversions.push_back({flat_of(counted_as(&MemoryUse::gradients, gradient)), source});
   }
-  if (factor.defined()) backend_of(factor).convert(conversions, data_of<double>(factor), overflowed);
+  if (factor.defined() && !conversions.empty())
+    backend_of(factor).convert(conversions, data_of<double>(factor), overflowed);
 }
 
 std::vector<Tensor> with_zeros_where_reached(const Pass& pass, std::vector<Tensor> gradients) {

@@ -6,6 +6,7 @@
 #include "halfstep/autograd/context.h"
 #include "halfstep/autograd/dispatch/observer.h"
 #include "halfstep/autograd/dispatch/raw.h"
+#include "halfstep/autograd/dispatch/weight_cache.h"
 #include "halfstep/autograd/ops/cast.h"
 #include "halfstep/core/check.h"
 
@@ -62,6 +63,7 @@ bool views_the_tape(const Tensor& output, std::span<const Tensor> inputs) {
 Saved Saved::from(const Tensor& tensor) {
   if (!tensor.defined()) return {};
   if (SavedTensorHooks* saving_hooks = context().saving_hooks) return saving_hooks->keep(tensor);
+  if (std::optional<Saved> weight = saved_as_its_weight(tensor)) return std::move(*weight);
   // No version counts the writes of whoever else has the address.
   Tensor data = tensor.impl().storage->is_exposed() ? copy_of(tensor, tensor.dtype()) : alias(tensor);
   if (Observer* watching = observer()) watching->kept(data);
@@ -71,7 +73,7 @@ Saved Saved::from(const Tensor& tensor) {
 }
 
 Tensor Saved::get(const char* user) const {
-  if (dropped) return alias(dropped->recompute());
+  if (dropped) return alias(dropped->recompute(user));
   if (!data.defined()) return {};
   const std::uint64_t now = data.impl().storage->version();
   require(now == version,
@@ -158,26 +160,31 @@ void record(Op op, std::span<const Tensor> inputs, std::span<const Tensor> outpu
   }
 }
 
-void accumulate_grad(Node& leaf, const Tensor& gradient) {
-  ++leaf.passes;
-  if (!leaf.grad.defined()) {
-    leaf.grad = alias(gradient);
+void add_to_total(Tensor& total, const Tensor& term) {
+  if (!total.defined()) {
+    total = counted_as(&MemoryUse::gradients, alias(term));
     return;
   }
-  add_into(leaf.grad, gradient);
-  leaf.grad.impl().storage->mark_written();
+  if (is_16_bit(total.dtype())) total = counted_as(&MemoryUse::gradients, copy_of(total, float32));
+  add_into(total, term);
+  total.impl().storage->mark_written();
+}
+
+void accumulate_grad(Node& leaf, const Tensor& gradient) {
+  ++leaf.passes;
+  if (!gradient.is(leaf.grad)) add_to_total(leaf.grad, gradient);
 }
 
 void replace_data(const Tensor& tensor, const Tensor& data, const Tensor& gradient) {
   const Edge old = tensor.impl().edge;
   tensor.impl().storage->mark_written();
-  TensorImpl moved = alias(data).impl();
+  TensorImpl moved = counted_as(&MemoryUse::weights, alias(data)).impl();
   moved.is_parameter = tensor.impl().is_parameter;
   moved.role = tensor.impl().role;
   tensor.impl() = std::move(moved);
   if (!old.node) return;
   Node& leaf = *tensor.set_requires_grad().impl().edge.node;
-  leaf.grad = gradient;
+  leaf.grad = counted_as(&MemoryUse::gradients, gradient);
   leaf.passes = old.node->passes;
 }
 

@@ -17,10 +17,10 @@
 
 namespace halfstep::detail {
 
-/// A saved tensor that a checkpoint has dropped, and computes again when asked.
+/// A saved tensor that a checkpoint or the cache of casts has dropped, and computes again when asked.
 struct Dropped {
   virtual ~Dropped() = default;
-  virtual Tensor recompute() = 0;
+  virtual Tensor recompute(const char* user) = 0;
   virtual void drop_again() = 0;
 };
 
@@ -157,7 +157,10 @@ bool is_recorded(std::span<const Tensor> inputs);
 void record(Op op, std::span<const Tensor> inputs, std::span<const Tensor> outputs, unsigned kept,
             Derivative derivative, std::span<const Tensor> constants = {});
 
-/// Adds to a leaf's gradient. It may keep `gradient`, which must be in the leaf's layout and have no other user.
+/// A term may become the total, so it must have no other user. A 16-bit total is widened, and loses no small term.
+void add_to_total(Tensor& total, const Tensor& term);
+
+/// Counts a pass, and adds its gradient to the leaf's, unless it is that already. It must be in the leaf's layout.
 void accumulate_grad(Node& leaf, const Tensor& gradient);
 
 /// Gives a tensor other data, and a gradient to go with it, under every handle to it.

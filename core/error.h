@@ -16,4 +16,10 @@ class NotFinite : public Error {
   using Error::Error;
 };
 
+/// An allocation that the device, or `set_memory_limit`, has no room for.
+class OutOfMemory : public Error {
+ public:
+  using Error::Error;
+};
+
 }  // namespace halfstep

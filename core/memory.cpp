@@ -48,13 +48,11 @@ detail::PoolBlocks* open_pool_on(Device device) {
   return open_pool != nullptr && open_pool->device == device ? open_pool : nullptr;
 }
 
-std::string mebibytes(std::int64_t bytes) { return fmt::format("{:.1f} MiB", static_cast<double>(bytes) / 0x1p20); }
-
 class Allocator {
  public:
   explicit Allocator(Device device) : device_(device) {}
 
-  void* allocate(std::int64_t bytes) {
+  void* allocate(std::int64_t bytes, detail::Use kind) {
     const std::scoped_lock lock(mutex_);
     const std::int64_t size = block_size(bytes);
     detail::PoolBlocks* const pool = open_pool_on(device_);
@@ -67,22 +65,32 @@ class Allocator {
       block = reserve(size);
     }
     if (block == nullptr) {
-      fail(
-          "out of memory on {}: {} more are needed, with {} in use of {}. Use a smaller batch, whose gradients may be "
-          "accumulated, a 16-bit precision, or recomputation of activations.",
-          device_, mebibytes(bytes), mebibytes(stats_.live_bytes), mebibytes(limit()));
+      throw OutOfMemory(fmt::format(
+          "out of memory on {}: {} more are needed, and the limit is {}. In use are {}. Activations shrink with a "
+          "smaller batch, 16 bits or recomputation, and the rest with a lean optimizer or LoRA.",
+          device_, detail::byte_count(bytes), detail::byte_count(limit()), to_string(use())));
     }
     if (pool != nullptr) pool->in_use.insert(block);
     stats_.live_bytes += bytes;
-    stats_.peak_bytes = std::max(stats_.peak_bytes, stats_.live_bytes);
+    stats_.now.*kind += bytes;
+    if (stats_.live_bytes > stats_.peak_bytes) note_peak();
     if (++allocations_ % window == 0) earlier_peak_ = std::exchange(recent_peak_, 0);
-    recent_peak_ = std::max(recent_peak_, stats_.live_bytes);
+    recent_peak_ = std::max(recent_peak_, transient_bytes());
+    most_gradients_ = std::max(most_gradients_, stats_.now.gradients);
     return block;
   }
 
-  void free(void* block, std::int64_t bytes, std::uint64_t serial) {
+  void recount(std::int64_t bytes, detail::Use from, detail::Use to) {
+    const std::scoped_lock lock(mutex_);
+    stats_.now.*from -= bytes;
+    stats_.now.*to += bytes;
+    if (stats_.live_bytes == stats_.peak_bytes) note_peak();
+  }
+
+  void free(void* block, std::int64_t bytes, detail::Use kind, std::uint64_t serial) {
     const std::scoped_lock lock(mutex_);
     stats_.live_bytes -= bytes;
+    stats_.now.*kind -= bytes;
     if (detail::PoolBlocks* const pool = open_pool_on(device_)) {
       const bool is_own = pool->in_use.erase(block) > 0;
       if (!is_own && serial > pool->latest.opened_at) pool->latest.why_unfit = "it has another thread make a tensor";
@@ -99,19 +107,20 @@ class Allocator {
 
   MemoryStats stats() {
     const std::scoped_lock lock(mutex_);
+    stats_.now = use();
     return stats_;
   }
 
   void reset_peak() {
     const std::scoped_lock lock(mutex_);
-    stats_.peak_bytes = stats_.live_bytes;
+    note_peak();
   }
 
   void empty_cache() {
     driver().drop_plans();
     const std::scoped_lock lock(mutex_);
-    recent_peak_ = stats_.live_bytes;
-    earlier_peak_ = allocations_ = 0;
+    recent_peak_ = transient_bytes();
+    earlier_peak_ = allocations_ = most_gradients_ = 0;
     release_cache();
   }
 
@@ -121,7 +130,20 @@ class Allocator {
     release_cache();
   }
 
+  std::int64_t limit() const { return limit_ > 0 ? limit_.load() : static_cast<std::int64_t>(driver().capacity()); }
+
  private:
+  MemoryUse use() const {
+    MemoryUse all = stats_.now;
+    all.cache = stats_.reserved_bytes - stats_.live_bytes;
+    return all;
+  }
+
+  void note_peak() {
+    stats_.peak_bytes = stats_.live_bytes;
+    stats_.at_peak = use();
+  }
+
   // It is found when needed, since that starts a GPU, which a question about its memory must not.
   detail::Driver& driver() const { return detail::driver(device_); }
 
@@ -132,17 +154,18 @@ class Allocator {
     return (bytes + step - 1) / step * step;
   }
 
-  std::int64_t limit() const { return limit_ > 0 ? limit_ : static_cast<std::int64_t>(driver().capacity()); }
+  std::int64_t transient_bytes() const { return stats_.now.activations + stats_.now.workspaces; }
 
   // Batches of many shapes leave blocks of every size behind, and the host's memory is not ours alone. A batch
   // that needs far more than those before it has no use for their blocks.
   bool hoards(std::int64_t size) const {
     constexpr std::int64_t slack = 128 << 20;
-    const std::int64_t needed = stats_.live_bytes + size;
+    const std::int64_t lasting = stats_.now.weights + stats_.now.optimizer_state + most_gradients_;
+    const std::int64_t needed = transient_bytes() + size;
     const bool is_outlier = earlier_peak_ > 0 && needed > earlier_peak_ + slack / 2;
     const std::int64_t bound =
         is_outlier ? needed + slack / 2 : std::max({earlier_peak_, recent_peak_, needed}) * 3 / 2 + slack;
-    return device_.is_cpu() && stats_.reserved_bytes + size > bound;
+    return device_.is_cpu() && stats_.reserved_bytes + size > lasting + bound;
   }
 
   static void* reuse(BlockLists& lists, std::int64_t size) {
@@ -174,8 +197,9 @@ class Allocator {
   std::mutex mutex_;
   BlockLists cache_;
   MemoryStats stats_;
-  std::int64_t limit_ = 0;
-  /// The most live bytes in this window of allocations and in the one before. A window is many steps long.
+  std::atomic<std::int64_t> limit_ = 0;
+  std::int64_t most_gradients_ = 0;
+  /// The most transient bytes in this window of allocations and in the one before. A window is many steps long.
   static constexpr std::int64_t window = 1 << 15;
   std::int64_t allocations_ = 0;
   std::int64_t recent_peak_ = 0;
@@ -194,10 +218,16 @@ Allocator& allocator(Device device) {
 
 }  // namespace
 
-detail::Storage::Storage(Device device, std::size_t bytes)
+detail::Storage::Storage(Device device, std::size_t bytes, Use use)
     : device_(device),
-      data_(bytes > 0 ? allocator(device).allocate(static_cast<std::int64_t>(bytes)) : nullptr),
-      bytes_(bytes) {}
+      data_(bytes > 0 ? allocator(device).allocate(static_cast<std::int64_t>(bytes), use) : nullptr),
+      bytes_(bytes),
+      use_(use) {}
+
+void detail::Storage::count_as(Use use) {
+  if (bytes_ == 0 || use == use_) return;
+  allocator(device_).recount(static_cast<std::int64_t>(bytes_), std::exchange(use_, use), use);
+}
 
 std::uint64_t detail::Storage::next_serial() {
   static std::atomic<std::uint64_t> made = 0;
@@ -205,7 +235,7 @@ std::uint64_t detail::Storage::next_serial() {
 }
 
 detail::Storage::~Storage() {
-  if (bytes_ > 0) allocator(device_).free(data_, static_cast<std::int64_t>(bytes_), serial_);
+  if (bytes_ > 0) allocator(device_).free(data_, static_cast<std::int64_t>(bytes_), use_, serial_);
   if (!release_) return;
   if (PoolBlocks* const pool = open_pool_on(device_)) pool->latest.why_unfit = "it gives back borrowed memory";
   driver(device_).drain();
@@ -245,6 +275,23 @@ void detail::note_address_taken(Device device) {
 void detail::note_stream_taken(Device device) {
   if (PoolBlocks* const pool = open_pool_on(device)) pool->latest.took_stream = true;
 }
+
+std::string detail::byte_count(std::int64_t bytes) {
+  const auto size = static_cast<double>(bytes);
+  if (size < 0x1p10) return fmt::format("{} B", bytes);
+  if (size < 0x1p20) return fmt::format("{:.1f} KiB", size / 0x1p10);
+  return size < 0x1p30 ? fmt::format("{:.1f} MiB", size / 0x1p20) : fmt::format("{:.2f} GiB", size / 0x1p30);
+}
+
+std::string to_string(const MemoryUse& use) {
+  using detail::byte_count;
+  return fmt::format("{}: weights {}, gradients {}, optimizer state {}, activations {}, workspaces {}, cache {}",
+                     byte_count(use.total()), byte_count(use.weights), byte_count(use.gradients),
+                     byte_count(use.optimizer_state), byte_count(use.activations), byte_count(use.workspaces),
+                     byte_count(use.cache));
+}
+
+std::int64_t detail::memory_limit(Device device) { return allocator(device).limit(); }
 
 MemoryStats memory_stats(Device device) { return allocator(device).stats(); }
 void reset_peak_memory(Device device) { allocator(device).reset_peak(); }

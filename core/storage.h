@@ -8,17 +8,22 @@
 #include <utility>
 
 #include "halfstep/core/device.h"
+#include "halfstep/core/memory.h"
 
 namespace halfstep::detail {
 
 struct Node;
+struct CastSource;
+
+/// The row of a `MemoryUse` in which a block is counted.
+using Use = std::int64_t MemoryUse::*;
 
 /// A block of memory that tensors view. Its version counts writes, so that whoever kept a view or made a copy
 /// can tell that it is out of date.
 class Storage {
  public:
   /// Takes uninitialised memory from the device's caching allocator.
-  Storage(Device device, std::size_t bytes);
+  Storage(Device device, std::size_t bytes, Use use = &MemoryUse::workspaces);
   /// Borrows memory that the caller keeps alive.
   Storage(Device device, void* borrowed) : device_(device), data_(borrowed), borrowed_(true) {}
   Storage(const Storage&) = delete;
@@ -28,6 +33,9 @@ class Storage {
   Device device() const { return device_; }
   void* data() const { return data_; }
   std::size_t bytes() const { return bytes_; }
+
+  Use use() const { return use_; }
+  void count_as(Use use);
   /// Whether others have its address, and may write to it with no change of version.
   bool is_exposed() const { return borrowed_ || lent_; }
   void set_lent(bool lent) { lent_ = lent; }
@@ -53,11 +61,14 @@ class Storage {
   std::weak_ptr<Storage> original;
   /// The values that the tape had saved when the address was lent.
   std::shared_ptr<Storage> backup;
+  /// The weight that Autocast made this a copy of.
+  std::shared_ptr<const CastSource> cast_source;
 
  private:
   Device device_;
   void* data_ = nullptr;
   std::size_t bytes_ = 0;
+  Use use_ = &MemoryUse::activations;
   std::uint64_t version_ = 0;
   std::uint64_t serial_ = next_serial();
   bool borrowed_ = false;

@@ -137,7 +137,8 @@ Tensor from_blob(void* data, const Shape& shape, const TensorOptions& options) {
 
 Tensor detail::empty(const Shape& shape, DType dtype, Device device, const std::optional<Shape>& strides) {
   check_sizes(shape);
-  return Tensor({.storage = std::make_shared<Storage>(device, static_cast<std::size_t>(shape.numel() * size_of(dtype))),
+  const auto bytes = static_cast<std::size_t>(shape.numel() * size_of(dtype));
+  return Tensor({.storage = std::make_shared<Storage>(device, bytes, &MemoryUse::activations),
                  .dtype = dtype,
                  .shape = shape,
                  .strides = strides ? *strides : contiguous_strides(shape)});
@@ -160,6 +161,11 @@ Tensor detail::alias(const Tensor& tensor, const Shape& shape, const Shape& stri
 
 Tensor detail::mark_as_state(Tensor tensor) {
   tensor.impl().role = Role::state;
+  return tensor;
+}
+
+Tensor detail::counted_as(Use use, Tensor tensor) {
+  if (tensor.defined()) tensor.impl().storage->count_as(use);
   return tensor;
 }
 

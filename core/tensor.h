@@ -93,7 +93,8 @@ class Tensor {
   bool requires_grad() const { return impl().edge.node != nullptr; }
   /// Makes this a leaf of the tape, or a constant again.
   const Tensor& set_requires_grad(bool on = true) const;
-  /// What backward passes have accumulated for a leaf, or an undefined tensor. It is FP32 for a 16-bit leaf.
+  /// What backward passes have accumulated for a leaf, or an undefined tensor. It is FP32 for a 16-bit leaf,
+  /// and may be BF16 under a lean optimizer.
   Tensor grad() const;
   /// Replaces it with a copy of these values, which are true-valued.
   void set_grad(const Tensor& gradient) const;
@@ -161,6 +162,9 @@ Tensor alias(const Tensor& tensor, const Shape& shape, const Shape& strides, std
 
 /// For the owner of a parameter, a buffer or other state. It returns the tensor.
 Tensor mark_as_state(Tensor tensor);
+
+/// For `memory_stats`. It returns the tensor, which may be undefined.
+Tensor counted_as(Use use, Tensor tensor);
 
 /// `dim` as an index into `shape`, where a negative one counts from the end.
 std::size_t wrap_dim(const char* op, std::int64_t dim, const Shape& shape);

@@ -32,7 +32,7 @@ namespace halfstep::kernels {
 
 /// Work that is the same code on every device: `items()` independent calls.
 using PerItemKernel = std::variant<RandomFill, Sequence, Gather, ScatterAdd, MarkLast, Dropout, TopK, Sample,
-                                   RunningSum, GroupNorm, FindTaps, Resample>;
+                                   RunningSum, GroupNorm, FindTaps, Resample, BlockSquares>;
 
 /// Likewise, for each row of a matrix. shared/rows/row_wise.h says how these are written.
 using RowWiseKernel = std::variant<LayerNorm, Softmax, CrossEntropy>;

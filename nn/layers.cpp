@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "halfstep/amp/module_tree.h"
+#include "halfstep/autograd/dispatch/raw.h"
 #include "halfstep/autograd/ops/cast.h"
 #include "halfstep/autograd/ops/elementwise.h"
 #include "halfstep/autograd/ops/factories.h"
@@ -9,6 +11,8 @@
 #include "halfstep/autograd/ops/indexing/gather.h"
 #include "halfstep/autograd/ops/matmul.h"
 #include "halfstep/autograd/ops/shapes.h"
+#include "halfstep/autograd/tape.h"
+#include "halfstep/core/capture.h"
 #include "halfstep/core/check.h"
 
 namespace halfstep::nn {
@@ -23,6 +27,19 @@ Tensor uniform(const Shape& shape, std::int64_t fan_in) {
 Tensor initial_matrix(std::int64_t inputs, std::int64_t outputs) {
   require(inputs > 0 && outputs > 0, "Linear: its sizes must be above 0, got {} and {}", inputs, outputs);
   return uniform({outputs, inputs}, inputs);
+}
+
+/// A frozen weight that Autocast would cast at every use becomes that copy. Without Autocast it is widened for the
+/// call.
+Tensor held_once(const Tensor& weight, const Tensor& x) {
+  const auto& hook = detail::context().cast_hook;
+  const std::optional<DType> dtype = hook ? hook->choose(detail::Op::linear, {}, x.dtype()) : std::nullopt;
+  if (!dtype || x.dtype() == float64) return is_16_bit(weight.dtype()) ? cast(weight, x.dtype()) : weight;
+  if (is_16_bit(*dtype) && weight.dtype() == float32 && detail::graph_inputs() == nullptr) {
+    const Tensor rounded = detail::copy_of(weight, *dtype);
+    if (all_finite(rounded)) detail::replace_data(weight, rounded, {});
+  }
+  return weight;
 }
 
 Tensor initial_filter(const char* layer, std::int64_t inputs, std::int64_t outputs, Size2d kernel,
@@ -40,14 +57,21 @@ Tensor initial_filter(const char* layer, std::int64_t inputs, std::int64_t outpu
 
 Linear::Linear(std::int64_t inputs, std::int64_t outputs, const LinearOptions& options)
     : weight(add_parameter("weight", initial_matrix(inputs, outputs))),
-      bias(options.bias ? add_parameter("bias", uniform({outputs}, inputs)) : Tensor()) {}
+      bias(options.bias ? add_parameter("bias", uniform({outputs}, inputs)) : Tensor()) {
+  tree()->is_linear = true;
+}
 
 Linear::Linear(const Tensor& weight, const Tensor& bias)
-    : weight(add_parameter("weight", weight)), bias(bias.defined() ? add_parameter("bias", bias) : Tensor()) {}
+    : weight(add_parameter("weight", weight)), bias(bias.defined() ? add_parameter("bias", bias) : Tensor()) {
+  tree()->is_linear = true;
+}
 
 Tensor Linear::forward(const Tensor& x) const {
   const Scope scope(*this);
-  return linear(x, weight, bias);
+  const detail::ModuleTree& own = *tree();
+  Tensor y = linear(x, own.may_round_weight && !weight.requires_grad() ? held_once(weight, x) : weight, bias);
+  if (!own.adapter) return y;
+  return y + linear(own.adapter->scale * linear(x, own.adapter->a), own.adapter->b);
 }
 
 Conv2d::Conv2d(std::int64_t inputs, std::int64_t outputs, Size2d kernel, const Conv2dOptions& options)

@@ -6,6 +6,7 @@
 
 #include "halfstep/amp/autocast/table_hook.h"
 #include "halfstep/amp/module_tree.h"
+#include "halfstep/autograd/checkpoint.h"
 #include "halfstep/autograd/tape.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/io/glob.h"
@@ -127,13 +128,14 @@ Tensor Module::add_parameter(const std::string& name, const Tensor& parameter) {
   check_name(*tree_, name);
   require(parameter.defined(), "Module: parameter '{}' is an undefined tensor. Give it a value before adding it.",
           name);
+  counted_as(&MemoryUse::weights, parameter);
   return tree_->parameters.emplace_back(name, parameter.set_requires_grad()).second.owners_handle();
 }
 
 Tensor Module::add_buffer(const std::string& name, const Tensor& buffer) {
   check_name(*tree_, name);
   require(buffer.defined(), "Module: buffer '{}' is an undefined tensor. Give it a value before adding it.", name);
-  return tree_->buffers.emplace_back(name, buffer).second.owners_handle();
+  return tree_->buffers.emplace_back(name, counted_as(&MemoryUse::weights, buffer)).second.owners_handle();
 }
 
 NamedTensors Module::named_parameters() const { return each_once(collect(*tree_, &ModuleTree::parameters)); }
@@ -173,6 +175,20 @@ bool Module::is_training() const {
 
 bool Module::is_frozen() const { return tree_->frozen && std::ranges::none_of(parameters(), &Tensor::requires_grad); }
 void Module::stay_wide() { tree_->stays_wide = true; }
+
+void Module::recompute(bool on) { set_recompute(*tree_, on); }
+void Module::place_own_checkpoints() { tree_->places_checkpoints = true; }
+bool Module::recomputes() const { return tree_->recomputes; }
+
+bool Module::needs_checkpoint() const {
+  return tree_->recomputes && !tree_->places_checkpoints && context().saving_hooks == nullptr;
+}
+
+Tensor Module::checkpointed(const std::function<Tensor(const std::vector<Tensor>&)>& forward,
+                            const std::vector<Tensor>& inputs) {
+  const CheckpointScope scope(inputs, forward);
+  return forward(inputs);
+}
 
 void Module::freeze(const std::string& glob) {
   matching("freeze", *tree_, glob);

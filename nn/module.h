@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -65,6 +66,11 @@ class Module {
   /// all its parameters frozen also stops updating its statistics, and uses them.
   void freeze(const std::string& glob = "*");
 
+  /// Saves memory with a second forward pass, and changes no result. It checkpoints the outermost layers that have
+  /// others inside, hold at most half of the modules, and map tensors to a tensor. The built-in models choose their
+  /// own.
+  void recompute(bool on = true);
+
   /// For the library's own use.
   const std::shared_ptr<detail::ModuleTree>& tree() const { return tree_; }
 
@@ -77,6 +83,9 @@ class Module {
   bool is_frozen() const;
   /// Exempts this module's own tensors from `to` with a 16-bit dtype.
   void stay_wide();
+  /// For a forward that calls `checkpoint` itself, when `recomputes()`. No layer inside is checkpointed for it.
+  void place_own_checkpoints();
+  bool recomputes() const;
 
   /// Enters the module's path, which precision policies go by. It throws if the calling module forgot to add this one.
   class Scope {
@@ -96,6 +105,27 @@ class Module {
   struct AsLayer {};
   explicit Module(AsLayer tag);
 
+  bool needs_checkpoint() const;
+  static Tensor checkpointed(const std::function<Tensor(const std::vector<Tensor>&)>& forward,
+                             const std::vector<Tensor>& inputs);
+
+  template <class Self, class... Args>
+  static auto call(Self& self, Args&&... args) {
+    const Module& module = self;
+    const Scope scope(module);
+    if constexpr ((std::is_same_v<std::remove_cvref_t<Args>, Tensor> && ...)) {
+      if constexpr (std::is_same_v<decltype(self.forward(std::forward<Args>(args)...)), Tensor>) {
+        const auto forward = [&self](std::vector<Tensor> inputs) {
+          return [&]<std::size_t... I>(std::index_sequence<I...>) {
+            return self.forward(static_cast<Args&&>(inputs[I])...);
+          }(std::index_sequence_for<Args...>());
+        };
+        if (module.needs_checkpoint()) return checkpointed(forward, {args...});
+      }
+    }
+    return self.forward(std::forward<Args>(args)...);
+  }
+
   std::shared_ptr<detail::ModuleTree> tree_;
 };
 
@@ -107,14 +137,12 @@ class Layer : public Module {
 
   template <class... Args>
   auto operator()(Args&&... args) {
-    const Scope scope(*this);
-    return static_cast<Derived&>(*this).forward(std::forward<Args>(args)...);
+    return Module::call(static_cast<Derived&>(*this), std::forward<Args>(args)...);
   }
 
   template <class... Args>
   auto operator()(Args&&... args) const {
-    const Scope scope(*this);
-    return static_cast<const Derived&>(*this).forward(std::forward<Args>(args)...);
+    return Module::call(static_cast<const Derived&>(*this), std::forward<Args>(args)...);
   }
 };
 

@@ -11,23 +11,54 @@
 #include "halfstep/autograd/ops/reductions.h"
 #include "halfstep/autograd/tape.h"
 #include "halfstep/core/check.h"
-#include "halfstep/nn/module.h"
+#include "halfstep/core/layout.h"
+#include "halfstep/nn/module_state.h"
 
 namespace halfstep::nn {
 namespace {
 
 using namespace detail;
 
-StateDict live_state(const ModuleTree& tree) {
-  StateDict state;
-  for (const auto kind : {&ModuleTree::parameters, &ModuleTree::buffers}) {
-    for (const auto& entry : collect(tree, kind)) state.insert(entry);
-  }
-  return state;
-}
-
 bool differ(const Tensor& a, const Tensor& b) {
   return a.shape() == b.shape() && sum(logical_and(a != to(b, a.device()), logical_not(isnan(a)))).item() > 0;
+}
+
+struct LoadPlan {
+  LoadResult result;
+  /// One for each tensor that is given.
+  std::vector<std::string> names;
+};
+
+LoadPlan plan_load(const StateDict& own, const StateDict& state, const LoadOptions& options) {
+  const ContextGuard plain({.recording = false});
+  LoadPlan plan;
+  LoadResult& result = plan.result;
+  std::string faults;
+  std::unordered_map<const TensorImpl*, std::string> given_as;
+  for (const auto& [name, value] : state) {
+    const auto found = own.find(name);
+    if (found == own.end()) result.unexpected.push_back(name);
+    if (found == own.end() || !value.defined()) continue;
+    const Tensor& tensor = found->second;
+    const auto [first, is_first] = given_as.emplace(&tensor.impl(), name);
+    if (value.shape() != tensor.shape()) {
+      faults += fmt::format("\n  {} has shape {}, where the model has {}", name, value.shape(), tensor.shape());
+    } else if (is_first) {
+      plan.names.push_back(name);
+    } else if (differ(value, state.at(first->second))) {
+      faults +=
+          fmt::format("\n  {} and {} differ, but the model ties them. Erase one from the state", first->second, name);
+    }
+  }
+  for (const auto& [name, tensor] : own) {
+    if (!given_as.contains(&tensor.impl())) result.missing.push_back(name);
+  }
+  if (options.strict) {
+    for (const std::string& name : result.missing) faults += fmt::format("\n  {} is missing", name);
+    for (const std::string& name : result.unexpected) faults += fmt::format("\n  {} is not in the model", name);
+  }
+  require(faults.empty(), "load_state_dict: the state does not fit the model, which is unchanged:{}", faults);
+  return plan;
 }
 
 void convert(ModuleTree& tree, std::optional<Device> device, std::optional<DType> dtype) {
@@ -64,44 +95,22 @@ void Module::to(Device device, DType dtype) { convert(*tree_, device, dtype); }
 
 StateDict Module::state_dict() const {
   StateDict state;
-  for (const auto& [name, tensor] : live_state(*tree_)) state[name] = copy_of(tensor, tensor.dtype());
+  for (const auto& [name, tensor] : live_state(*this)) state[name] = copy_of(tensor, tensor.dtype());
   return state;
 }
 
 LoadResult Module::load_state_dict(const StateDict& state, const LoadOptions& options) {
   const ContextGuard plain({.recording = false});
-  const StateDict own = live_state(*tree_);
-  LoadResult result;
-  std::string faults;
-  std::unordered_map<const TensorImpl*, std::string> given_as;
+  const StateDict own = live_state(*this);
+  const LoadPlan plan = plan_load(own, state, options);
   std::vector<Tensor> tensors;
   std::vector<Tensor> values;
-  for (const auto& [name, value] : state) {
-    const auto found = own.find(name);
-    if (found == own.end()) result.unexpected.push_back(name);
-    if (found == own.end() || !value.defined()) continue;
-    const Tensor& tensor = found->second;
-    const auto [first, is_first] = given_as.emplace(&tensor.impl(), name);
-    if (value.shape() != tensor.shape()) {
-      faults += fmt::format("\n  {} has shape {}, where the model has {}", name, value.shape(), tensor.shape());
-    } else if (is_first) {
-      tensors.push_back(detach(tensor));
-      values.push_back(halfstep::to(value, tensor.device()));
-    } else if (differ(value, state.at(first->second))) {
-      faults +=
-          fmt::format("\n  {} and {} differ, but the model ties them. Erase one from the state", first->second, name);
-    }
+  for (const std::string& name : plan.names) {
+    tensors.push_back(detach(own.at(name)));
+    values.push_back(halfstep::to(state.at(name), tensors.back().device()));
   }
-  for (const auto& [name, tensor] : own) {
-    if (!given_as.contains(&tensor.impl())) result.missing.push_back(name);
-  }
-  if (options.strict) {
-    for (const std::string& name : result.missing) faults += fmt::format("\n  {} is missing", name);
-    for (const std::string& name : result.unexpected) faults += fmt::format("\n  {} is not in the model", name);
-  }
-  require(faults.empty(), "load_state_dict: the state does not fit the model, which is unchanged:{}", faults);
   assign(tensors, values);
-  return result;
+  return plan.result;
 }
 
 bool ema_update(Module& teacher, const Module& student, double decay) {
@@ -133,3 +142,39 @@ bool ema_update(Module& teacher, const Module& student, double decay) {
 }
 
 }  // namespace halfstep::nn
+
+namespace halfstep::detail {
+
+StateDict live_state(const nn::Module& module) {
+  StateDict state;
+  for (const auto kind : {&ModuleTree::parameters, &ModuleTree::buffers}) {
+    for (const auto& entry : collect(*module.tree(), kind)) state.insert(entry);
+  }
+  return state;
+}
+
+void require_state_fits(const StateDict& own, const StateDict& state) { nn::plan_load(own, state, {}); }
+
+void adopt_state(nn::Module& module, StateDict state) {
+  const ContextGuard plain({.recording = false});
+  const StateDict own = live_state(module);
+  for (const std::string& name : nn::plan_load(own, state, {}).names) {
+    const Tensor& tensor = own.at(name);
+    Tensor value = to(std::exchange(state[name], {}), tensor.device());
+    const Shape strides = dense_strides(tensor);
+    if (!value.is_sole_owner() || value.dtype() != tensor.dtype() || !has_strides(value, strides)) {
+      value = copy_of(value, tensor.dtype(), strides);
+    }
+    replace_data(tensor, value, {});
+  }
+}
+
+void hold_frozen_weights_once(nn::Module& module) {
+  std::unordered_map<const TensorImpl*, int> names;
+  for (const auto& [name, tensor] : live_state(module)) ++names[&tensor.impl()];
+  for_each_module(*module.tree(), [&](const std::string& /*path*/, ModuleTree& layer) {
+    layer.may_round_weight = layer.is_linear && names[&layer.parameters[0].second.impl()] == 1;
+  });
+}
+
+}  // namespace halfstep::detail

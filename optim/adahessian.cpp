@@ -66,7 +66,9 @@ void note_traces(const OptimizerCore& core, const std::vector<Update>& updates) 
     const Tensor trace = update.state("trace", Shape());
     copies.push_back({{data_of<double>(each) + copies.size(), float64, 1}, rows_of(trace)});
     if (!update.curvature.defined()) continue;
-    const Tensor latest = sum(update.curvature);
+    const Tensor latest = empty({}, trace.dtype(), trace.device());
+    const Tensor terms = alias(update.curvature, {update.curvature.numel()}, {1});
+    backend_of(latest).reduce(kernels::Reducer::sum, view_of(latest, {1}), view_of(terms), 1);
     map_into(trace, kernels::formula::Where(), trace.dtype(),
              std::array{view_of(applied), view_of(latest), view_of(trace)});
   }
@@ -98,12 +100,13 @@ AdaHessian::AdaHessian(const std::vector<Tensor>& parameters, const AdaHessianOp
   require(options.max_update > 0, "AdaHessian: .max_update must be above 0, got {}", options.max_update);
   require_positive("AdaHessian", "block_size", static_cast<double>(options.block_size));
   core().is_fused = true;
+  core().is_lean = options.lean;
 }
 
 // Hutchinson's estimate: for z of random signs, the terms of z * Hz that are off the diagonal cancel on average.
 std::vector<Tensor> AdaHessian::estimate_curvature(const BackwardGraph& graph) {
   const double share = 1 / static_cast<double>(options_.probes);
-  std::vector<Tensor> means;
+  std::vector<Tensor> means(graph.parameters().size());
   for (std::int64_t probe = 0; probe < options_.probes; ++probe) {
     const std::vector<Tensor> hz =
         graph.hessian_times(graph.signs(probe), {.retain_graph = probe + 1 < options_.probes});
@@ -111,9 +114,8 @@ std::vector<Tensor> AdaHessian::estimate_curvature(const BackwardGraph& graph) {
       const Tensor z = graph.signs_for(i, probe);  // Drawn again, which saves keeping a copy of every weight.
       map_into(hz[i], kernels::formula::Product(), hz[i].dtype(),
                std::array{view_of(hz[i]), view_of(z), constant_view(share, z.shape())});
-      if (probe > 0) add_into(means[i], hz[i]);
+      add_to_total(means[i], hz[i]);
     }
-    if (probe == 0) means = hz;
   }
   return means;
 }
@@ -123,9 +125,12 @@ void AdaHessian::update(const std::vector<Update>& updates) {
   const auto describe_state = [&](const Update& u, kernels::Parameter& described) {
     described.block_length = block_length(u.parameter, o.block_size);
     described.block_stride = block_stride(u.parameter, described.block_length);
-    described.first = u.state("mean").data();
-    described.second = u.state("mean_square", Shape{described.items()}).data();
+    described.first = moment(u, "mean");
+    described.second = described.is_lean && described.block_length == 1
+                           ? moment(u, "mean_square")
+                           : u.state("mean_square", Shape{described.blocks()}).data();
     described.curvature = data_of<void>(u.curvature);
+    if (u.curvature.defined()) described.curvature_dtype = u.curvature.dtype();
   };
   note_traces(core(), updates);  // It allocates, and so may throw, which must not come after a weight is written.
   const kernels::AdaHessian rule{o.beta1, o.beta2, o.eps, o.hessian_power, o.max_update};
@@ -142,7 +147,7 @@ double AdaHessian::hessian_trace(const Tensor& parameter) const { return trace_o
 
 Tensor AdaHessian::hessian_diagonal(const Tensor& parameter) const {
   const Tensor& estimate = slot_of(core(), parameter).curvature;
-  return estimate.defined() ? clone(estimate) : Tensor();
+  return estimate.defined() ? copy_of(estimate, widened(estimate.dtype())) : Tensor();
 }
 
 amp::GradScaler AdaHessian::probe_scaler() const { return core().curvature->scaler; }

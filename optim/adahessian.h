@@ -25,6 +25,8 @@ struct AdaHessianOptions {
   double max_grad_norm = 0;
   /// A step moves no weight by more than `lr` times this. Without a bound, one with no curvature moves by lr m / eps.
   double max_update = 2;
+  /// BF16 gradients and curvatures, and 8-bit moments.
+  bool lean = false;
 };
 
 /// AdamW with the Hessian's diagonal in place of the gradient in v (Yao et al., arXiv 2006.00719). Its `backward` also

@@ -12,6 +12,7 @@ AdamW::AdamW(const std::vector<Tensor>& parameters, const AdamWOptions& options,
       options_(options) {
   detail::check_adam_options("AdamW", options);
   core().is_fused = true;
+  core().is_lean = options.lean;
 }
 
 void AdamW::update(const std::vector<Update>& updates) {
@@ -25,8 +26,8 @@ void AdamW::update(const std::vector<Update>& updates) {
     assign(u.parameter, u.parameter - u.lr * (direction + u.weight_decay * u.parameter));
   };
   const auto describe_state = [](const Update& u, kernels::Parameter& described) {
-    described.first = u.state("mean").data();
-    described.second = u.state("mean_square").data();
+    described.first = detail::moment(u, "mean");
+    described.second = detail::moment(u, "mean_square");
   };
   detail::FusedUpdate{kernels::AdamW{o.beta1, o.beta2, o.eps}, describe_state, twin}.run(core(), updates);
 }

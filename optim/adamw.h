@@ -14,6 +14,8 @@ struct AdamWOptions {
   double eps = 1e-8;
   double weight_decay = 1e-2;
   double max_grad_norm = 0;
+  /// BF16 gradients and 8-bit moments, for about half the memory.
+  bool lean = false;
 };
 
 ///   m = b1 m + (1 - b1) g      v = b2 v + (1 - b2) g^2

@@ -81,8 +81,9 @@ std::vector<Tensor> Curvature::estimate(const std::vector<Slot>& slots, const st
     require(found[k].shape() == like.shape() && found[k].device() == like.device(),
             "{}: its curvature {} must have shape {} on {}, got {} on {}", optimizer, k, like.shape(), like.device(),
             found[k].shape(), found[k].device());
-    const bool fits =
-        found[k].is_sole_owner() && found[k].dtype() == like.dtype() && has_strides(found[k], like.strides());
+    const bool fits = found[k].is_sole_owner() &&
+                      (found[k].dtype() == like.dtype() || found[k].dtype() == widened(like.dtype())) &&
+                      has_strides(found[k], like.strides());
     estimates[graph.slots_[k]] = fits ? found[k] : copy_of(found[k], like.dtype(), like.strides());
   }
   return estimates;
@@ -99,7 +100,7 @@ void Curvature::accumulate(std::vector<Slot>& slots, const std::vector<Tensor>& 
     }
     ++slot.own_passes;
     if (estimates.empty() || !estimates[i].defined()) continue;
-    slot.curvature.defined() ? add_into(slot.curvature, estimates[i]) : void(slot.curvature = estimates[i]);
+    add_to_total(slot.curvature, estimates[i]);
   }
 }
 
@@ -113,7 +114,7 @@ Tensor Curvature::check(const std::vector<Slot>& slots, Device device) const {
             "curvature. Call zero_grad(), then optimizer.backward(loss) or hs::optim::backward(loss, {{...}}).",
             optimizer, parameter.shape());
     require(!slot.curvature.defined() ||
-                (slot.curvature.device() == device && slot.curvature.dtype() == parameter.grad().dtype()),
+                (slot.curvature.device() == device && widened(slot.curvature.dtype()) == widened(parameter.dtype())),
             "{}: the model was moved between backward and step. Call zero_grad(), then backward again.", optimizer);
     estimates.push_back(slot.curvature);
   }

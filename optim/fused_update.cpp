@@ -1,6 +1,7 @@
 #include "halfstep/optim/fused_update.h"
 
 #include "halfstep/autograd/dispatch/weight_cache.h"
+#include "halfstep/autograd/grad_steps.h"
 #include "halfstep/autograd/ops/fused/twin.h"
 
 namespace halfstep::detail {
@@ -10,9 +11,15 @@ using optim::Update;
 
 Tensor counts_of(const Update& update) { return update.slot->state_tensor("counts", {2}, int64); }
 
+bool is_lean(const Update& update) {
+  return update.core->is_lean && is_worth_shrinking(update.parameter.shape(), update.parameter.dtype());
+}
+
 kernels::Parameter describe(const Update& update) {
   return {.weight = update.parameter.data(),
           .dtype = update.parameter.dtype(),
+          .is_lean = is_lean(update),
+          .gradient_dtype = update.gradient.dtype(),
           .size = update.parameter.numel(),
           .gradient = update.gradient.data(),
           .counts = data_of<std::int64_t>(counts_of(update)),
@@ -21,6 +28,7 @@ kernels::Parameter describe(const Update& update) {
 }
 
 void prepare_copy(OptimizerCore& core, Slot& slot) {
+  if (!core.keeps_copies.value_or(false)) return;
   const Tensor& p = slot.parameter;
   const std::optional<DType> wanted = dtype_in_training(p);
   const bool fits = slot.copy.defined() && slot.copy.device() == p.device() && p.dtype() == float32 &&
@@ -28,9 +36,17 @@ void prepare_copy(OptimizerCore& core, Slot& slot) {
   if (fits || (!wanted && !slot.copy.defined())) return;
   core.generation += slot.copy.defined() ? 1 : 0;
   slot.copy = wanted && p.dtype() == float32 ? empty(p.shape(), *wanted, p.device(), dense_strides(p)) : Tensor();
+  counted_as(&MemoryUse::weights, slot.copy);
 }
 
 }  // namespace
+
+void* moment(const Update& update, const std::string& name) {
+  if (!is_lean(update)) return update.state(name).data();
+  const Shape blocks = {kernels::ceil_div(update.parameter.numel(), kernels::MomentBlock::size),
+                        sizeof(kernels::MomentBlock)};
+  return update.slot->state_tensor(name + "_8bit", blocks, uint8).data();
+}
 
 void FusedUpdate::run(OptimizerCore& core, const std::vector<Update>& updates) const {
   const auto kernel = [&] {
@@ -43,6 +59,10 @@ void FusedUpdate::run(OptimizerCore& core, const std::vector<Update>& updates) c
       if (update.slot->copy.defined()) copies.push_back({flat_of(update.slot->copy), rows_of(update.parameter)});
     }
     const Device device = updates[0].parameter.device();
+    for (const kernels::Parameter& p : parameters) {
+      if (!p.is_lean || p.block_length == 1 || p.curvature == nullptr) continue;
+      kernels::backend(device).run(kernels::BlockSquares{std::get<kernels::AdaHessian>(rule), p, core.step.on(device)});
+    }
     kernels::backend(device).update(rule, parameters, core.step.on(device));
     kernels::backend(device).convert(copies, nullptr, nullptr);
     for (const Update& update : updates) OptimizerCore::note_written(*update.slot);

@@ -21,6 +21,9 @@ struct FusedUpdate {
   void run(OptimizerCore& core, const std::vector<optim::Update>& updates) const;
 };
 
+/// The address of a state in the parameter's shape, which is in 8 bits if the parameter is lean.
+void* moment(const optim::Update& update, const std::string& name);
+
 template <class Options>
 void check_adam_options(const char* name, const Options& options) {
   require_below_one(name, "beta1", options.beta1);

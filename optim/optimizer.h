@@ -125,8 +125,9 @@ class Optimizer {
   StepResult step();
 
   /// A whole step under `amp`'s autocast and scaler: `loss_of()`, `backward` and `step`. If the loss is not finite, or
-  /// the gradients are not even at scale 1, `amp` recovers from the overflow and the step is taken again. It waits for
-  /// the device. If it throws, the weights, gradients and running statistics are as they were.
+  /// the gradients are not even at scale 1, `amp` recovers from the overflow and the step is taken again. If memory
+  /// runs out, it is taken again with the model's `recompute` on. It waits for the device. If it throws, the weights,
+  /// gradients and running statistics are as they were.
   StepResult step(const amp::MixedPrecision& amp, const std::function<Tensor()>& loss_of);
   /// The same for micro-batches, where `loss_of(i)` has `weights[i]`. One rank of several may have none.
   StepResult step(const amp::MixedPrecision& amp, const std::vector<double>& weights,

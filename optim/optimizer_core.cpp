@@ -36,15 +36,27 @@ void OptimizerCore::use_scaler(const amp::GradScaler& other) {
   ++generation;
 }
 
+bool OptimizerCore::drop_copies() {
+  keeps_copies = false;
+  bool had_any = false;
+  for (Slot& slot : slots) had_any = std::exchange(slot.copy, {}).defined() || had_any;
+  generation += had_any ? 1 : 0;
+  return had_any;
+}
+
 Tensor Slot::state_tensor(const std::string& name, const Shape& shape, DType dtype) {
   const Shape strides = shape == parameter.shape() ? parameter.strides() : contiguous_strides(shape);
   const auto found = state.find(name);
-  if (found == state.end()) return state[name] = zeros_with_strides(shape, dtype, parameter.device(), strides);
+  if (found == state.end()) {
+    return state[name] =
+               counted_as(&MemoryUse::optimizer_state, zeros_with_strides(shape, dtype, parameter.device(), strides));
+  }
   Tensor& tensor = found->second;
   require(tensor.shape() == shape,
           "step: the optimizer's state '{}' has shape {}, not {}. Was it saved with other options?", name,
           tensor.shape(), shape);
-  return tensor = with_strides(cast(to(tensor, parameter.device()), dtype), strides);
+  return tensor = counted_as(&MemoryUse::optimizer_state,
+                             with_strides(cast(to(tensor, parameter.device()), dtype), strides));
 }
 
 void Slot::drop_gradient() {
@@ -69,7 +81,8 @@ void OptimizerCore::on_master_weights(const std::vector<optim::Update>& updates,
     if (!is_16_bit(slot.parameter.dtype())) slot.master = {};
     if (!is_16_bit(slot.parameter.dtype())) continue;
     const bool is_current = slot.rounded == stamp(slot.parameter) && !slot.parameter.impl().storage->is_exposed();
-    if (!is_current || !slot.master.defined()) master_of(slot.parameter, slot.master);
+    if (!is_current || !slot.master.defined())
+      counted_as(&MemoryUse::optimizer_state, master_of(slot.parameter, slot.master));
     slot.rounded = stamp(slot.master);
     slot.copy = {};
     narrow.push_back(&slot);

@@ -61,6 +61,11 @@ struct OptimizerCore {
   void require_state_written() const;
 
   void use_scaler(const amp::GradScaler& other);
+  /// It returns whether there were any.
+  bool drop_copies();
+  /// `Optimizer::state_dict` and `load_state_dict` with no copy: the state's tensors are the optimizer's own.
+  StateDict live_state() const;
+  void adopt_state(const StateDict& state);
   /// Throws if the parameters' `squared_norms` are `saved` in another order.
   void require_saved_order(const std::vector<double>& saved) const;
 
@@ -88,6 +93,10 @@ struct OptimizerCore {
 
   /// The update obeys the step's status and clips on the device, so the host calls it without waiting.
   bool is_fused = false;
+  bool is_lean = false;
+  /// Whether the update writes 16-bit copies of the weights, which spares the next step its casts. The first backward
+  /// pass in 16 bits decides.
+  std::optional<bool> keeps_copies;
   /// Its update has called `lr_on_device`.
   bool reads_lr_on_device = false;
   /// If the options ask for one.

@@ -3,7 +3,7 @@
 //   steps, skips_in_a_row, lr, scaler.*     and, with a curvature, probe_scaler.* and probe_seed
 //   NAME.I.shape, NAME.I.squared_norm       the parameter's, as checks
 //   NAME.I.master                           the FP32 values behind a 16-bit parameter
-//   NAME.I.state.*                          whatever the update keeps
+//   NAME.I.state.*                          whatever the update keeps; *_8bit has the bytes of kernels::MomentBlock
 #include <cmath>
 
 #include "halfstep/autograd/ops/elementwise.h"
@@ -44,8 +44,13 @@ StateDict parse_slot(const OptimizerCore& core, std::size_t index, const StateDi
   StateDict own;
   const std::string prefix = key_of(core, index, "state.");
   for (auto entry = state.lower_bound(prefix); entry != state.end() && entry->first.starts_with(prefix); ++entry) {
-    own[entry->first.substr(prefix.size())] = copy_to_device(entry->second, parameter.device());
+    own[entry->first.substr(prefix.size())] = to(entry->second, parameter.device());
   }
+  const bool was_lean = own.contains("mean_8bit") || own.contains("momentum_8bit");
+  const bool is_lean = core.is_lean && is_worth_shrinking(parameter.shape(), parameter.dtype());
+  require(is_lean ? !own.contains("mean") && !own.contains("momentum") : !was_lean,
+          "load_state_dict: the state was saved {} .lean, and this {} must be so too", was_lean ? "with" : "without",
+          core.options.name);
   restart_overflowed_moments(own);
   for (const auto& [name, tensor] : own) {
     require(all_finite(tensor), "load_state_dict: '{}{}' holds NaN or infinity", prefix, name);
@@ -59,7 +64,7 @@ Tensor parse_master(const OptimizerCore& core, std::size_t index, const StateDic
   if (found == state.end()) return {};
   require(found->second.shape() == parameter.shape() && found->second.dtype() == float32,
           "load_state_dict: '{}' must be float32 of shape {}", found->first, parameter.shape());
-  return copy_to_device(found->second, parameter.device());
+  return to(found->second, parameter.device());
 }
 
 }  // namespace
@@ -82,70 +87,81 @@ void detail::OptimizerCore::require_saved_order(const std::vector<double>& saved
   }
 }
 
-namespace optim {
-
-StateDict Optimizer::state_dict() const {
-  const kernels::StepState& step = core_->latest->get();
-  StateDict state = {{"steps", number_to_save(step.steps)},
-                     {"skips_in_a_row", number_to_save(step.skips_in_a_row)},
-                     {"lr", number_to_save(core_->options.lr)}};
-  core_->scaler.impl().save(state, "scaler.");
-  if (const auto& curvature = core_->curvature) {
+StateDict OptimizerCore::live_state() const {
+  const kernels::StepState& now = latest->get();
+  StateDict state = {{"steps", number_to_save(now.steps)},
+                     {"skips_in_a_row", number_to_save(now.skips_in_a_row)},
+                     {"lr", number_to_save(options.lr)}};
+  scaler.impl().save(state, "scaler.");
+  if (curvature) {
     curvature->scaler.impl().save(state, "probe_scaler.");
     state["probe_seed"] = tensor(std::vector{static_cast<std::int64_t>(curvature->seed)}, {});
   }
-  for (std::size_t i = 0; i < core_->slots.size(); ++i) {
-    const Slot& slot = core_->slots[i];
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    const Slot& slot = slots[i];
     const Shape& shape = slot.parameter.shape();
-    state[key_of(*core_, i, "shape")] = tensor(std::span(shape.begin(), shape.end()), {slot.parameter.dim()});
-    state[key_of(*core_, i, "squared_norm")] = number_to_save(squared_norm(slot.parameter));
-    if (slot.master.defined()) state[key_of(*core_, i, "master")] = copy_of(slot.master, float32);
+    state[key_of(*this, i, "shape")] = tensor(std::span(shape.begin(), shape.end()), {slot.parameter.dim()});
+    state[key_of(*this, i, "squared_norm")] = number_to_save(squared_norm(slot.parameter));
+    if (slot.master.defined()) state[key_of(*this, i, "master")] = slot.master;
     for (const auto& [name, value] : slot.state) {
-      state[key_of(*core_, i, "state.") + name] = copy_of(value, value.dtype());
+      state[key_of(*this, i, "state.") + name] = value;
     }
   }
   return state;
 }
 
-void Optimizer::load_state_dict(const StateDict& state) {
-  OptimizerCore& core = *core_;
-  std::vector<StateDict> slots;
+void OptimizerCore::adopt_state(const StateDict& state) {
+  const ContextGuard plain({.recording = false});
+  std::vector<StateDict> states;
   std::vector<Tensor> masters;
   std::vector<double> norms;
-  for (std::size_t i = 0; i < core.slots.size(); ++i) {
-    slots.push_back(parse_slot(core, i, state));
-    masters.push_back(parse_master(core, i, state));
-    const auto norm = state.find(key_of(core, i, "squared_norm"));
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    states.push_back(parse_slot(*this, i, state));
+    masters.push_back(parse_master(*this, i, state));
+    const auto norm = state.find(key_of(*this, i, "squared_norm"));
     norms.push_back(norm != state.end() ? norm->second.item() : NAN);
   }
-  core.require_saved_order(norms);
-  require(!state.contains(key_of(core, slots.size(), "shape")),
-          "load_state_dict: the state is for more than {}'s {} parameters. Add the same groups first.",
-          core.options.name, slots.size());
-  const kernels::StepState step{.steps = saved_number(state, "steps"),
-                                .skips_in_a_row = saved_number(state, "skips_in_a_row")};
+  require_saved_order(norms);
+  require(!state.contains(key_of(*this, slots.size(), "shape")),
+          "load_state_dict: the state is for more than {}'s {} parameters. Add the same groups first.", options.name,
+          slots.size());
+  const kernels::StepState counts{.steps = saved_number(state, "steps"),
+                                  .skips_in_a_row = saved_number(state, "skips_in_a_row")};
   const double lr = saved_number(state, "lr");
-  const kernels::ScalerState scaler = core.scaler.impl().parse(state, "scaler.");
+  const kernels::ScalerState scaling = scaler.impl().parse(state, "scaler.");
 
-  if (core.curvature) {
+  if (curvature) {
     const auto seed = state.find("probe_seed");
     require(seed != state.end() && seed->second.numel() == 1, "load_state_dict: the state has no number 'probe_seed'");
-    Scaler& probe_scaler = core.curvature->scaler.impl();
+    Scaler& probe_scaler = curvature->scaler.impl();
     probe_scaler.write(probe_scaler.parse(state, "probe_scaler."));
-    core.curvature->seed = seed->second.to_vector<std::int64_t>()[0];
+    curvature->seed = seed->second.to_vector<std::int64_t>()[0];
   }
   for (std::size_t i = 0; i < slots.size(); ++i) {
-    core.slots[i].state = std::move(slots[i]);
-    core.slots[i].master = masters[i];
-    core.slots[i].rounded = {};
+    slots[i].state = std::move(states[i]);
+    slots[i].master = masters[i];
+    slots[i].rounded = {};
   }
-  core.saved_norms = norms;
-  core.scaler.impl().write(scaler);
-  core.options.lr = lr;
-  ++core.generation;
-  core.step.write(step);
-  core.latest = std::make_shared<StepStatus>(core.step.read_later());
+  saved_norms = norms;
+  scaler.impl().write(scaling);
+  options.lr = lr;
+  ++generation;
+  step.write(counts);
+  latest = std::make_shared<StepStatus>(step.read_later());
 }
 
-}  // namespace optim
+namespace {
+
+StateDict copies_of(StateDict state) {
+  for (auto& [name, tensor] : state) {
+    if (tensor.defined()) tensor = copy_of(tensor, tensor.dtype());
+  }
+  return state;
+}
+
+}  // namespace
+
+StateDict optim::Optimizer::state_dict() const { return copies_of(core_->live_state()); }
+void optim::Optimizer::load_state_dict(const StateDict& state) { core_->adopt_state(copies_of(state)); }
+
 }  // namespace halfstep

@@ -13,6 +13,7 @@ SGD::SGD(const std::vector<Tensor>& parameters, const SGDOptions& options, const
           "SGD: .nesterov needs a .momentum above 0 and no .dampening, got {} and {}", options.momentum,
           options.dampening);
   core().is_fused = true;
+  core().is_lean = options.lean;
 }
 
 void SGD::update(const std::vector<Update>& updates) {
@@ -27,7 +28,7 @@ void SGD::update(const std::vector<Update>& updates) {
     assign(u.parameter, u.parameter - u.lr * g);
   };
   const auto describe_state = [&](const Update& u, kernels::Parameter& described) {
-    if (o.momentum > 0) described.first = u.state("momentum").data();
+    if (o.momentum > 0) described.first = detail::moment(u, "momentum");
   };
   detail::FusedUpdate{kernels::Sgd{o.momentum, o.dampening, o.nesterov}, describe_state, twin}.run(core(), updates);
 }

@@ -14,6 +14,8 @@ struct SGDOptions {
   double weight_decay = 0;
   bool nesterov = false;
   double max_grad_norm = 0;
+  /// BF16 gradients and 8-bit momentum.
+  bool lean = false;
 };
 
 ///   g = gradient + weight_decay w      v = momentum v + (1 - dampening) g, or just g the first time

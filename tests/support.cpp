@@ -92,6 +92,13 @@ TemporaryFolder::~TemporaryFolder() {
   std::filesystem::remove_all(path_, ignored);
 }
 
+std::int64_t peak_of(hs::Device device, const std::function<void()>& work) {
+  hs::reset_peak_memory(device);
+  const std::int64_t before = hs::memory_stats(device).live_bytes;
+  work();
+  return hs::memory_stats(device).peak_bytes - before;
+}
+
 std::filesystem::path source_folder() { return HALFSTEP_SOURCE_FOLDER; }
 
 std::filesystem::path shared_data() {

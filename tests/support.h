@@ -68,6 +68,21 @@ class TemporaryFolder {
   std::filesystem::path path_;
 };
 
+/// Caps a device's memory while it lives.
+class MemoryLimit {
+ public:
+  MemoryLimit(hs::Device device, std::int64_t bytes) : device_(device) { hs::set_memory_limit(device, bytes); }
+  MemoryLimit(const MemoryLimit&) = delete;
+  MemoryLimit& operator=(const MemoryLimit&) = delete;
+  ~MemoryLimit() { hs::set_memory_limit(device_, 0); }
+
+ private:
+  hs::Device device_;
+};
+
+/// The most bytes that were live during `work`, beyond those before it.
+std::int64_t peak_of(hs::Device device, const std::function<void()>& work);
+
 /// The checkout, and the folder of public data sets beside it or at HALFSTEP_TEST_DATA. Neither need exist.
 std::filesystem::path source_folder();
 std::filesystem::path shared_data();

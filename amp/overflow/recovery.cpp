@@ -59,8 +59,8 @@ OverflowRecovery::Outcome OverflowRecovery::rerun(const StepWork& work, const st
       outcome.loss += work.weights[i] * loss.item();
       const Tensor seed = full_like(loss, work.weights[i]);
       Pass pass = plan_backward(loss);
-      const PassOptions unscaled{.retain_graph = true, .scales_each_op = pass.needs_op_scales(false)};
-      for (const Tensor& gradient : pass.run({seed}, unscaled)) tracer.require_finite(gradient);
+      const auto check = [&](std::size_t /*target*/, const Tensor& gradient) { tracer.require_finite(gradient); };
+      pass.run({seed}, {.retain_graph = true, .scales_each_op = pass.needs_op_scales(false), .take = check});
     }
   } catch (const NotFinite&) {
     if (!tracer.culprit()) throw;
@@ -177,6 +177,12 @@ bool OverflowRecovery::recover(const StepWork& work) {
   }
   for (const amp::Promotion& promotion : found) promote(promotion);
   return !found.empty();
+}
+
+bool OverflowRecovery::start_recomputing() {
+  if (!policy.model() || std::exchange(is_recomputing, true)) return false;
+  set_recompute(*policy.model(), true);
+  return true;
 }
 
 void OverflowRecovery::promote(const amp::Promotion& promotion) {

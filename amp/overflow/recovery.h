@@ -37,6 +37,9 @@ class OverflowRecovery {
   /// Unless it has been made already.
   void promote(const amp::Promotion& promotion);
 
+  /// For a step that has run out of memory. It returns false if the model recomputes already.
+  bool start_recomputing();
+
   // Before and after each step. How training began, and where it is now, tell a diverging run from an overflow.
   void note_weights();
   void note_loss(double loss);
@@ -54,6 +57,7 @@ class OverflowRecovery {
   Tensor first_norms;
   /// That of the latest step that was applied.
   std::optional<double> good_scale;
+  bool is_recomputing = false;
 
  private:
   struct Outcome {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "halfstep/amp/scaling/unscaler.h"
 #include "halfstep/autograd/dispatch/call.h"
 #include "halfstep/autograd/grad_steps.h"
 #include "halfstep/autograd/op_scaling.h"
@@ -22,10 +23,12 @@ std::vector<Tensor> gathered_on(Device device, std::vector<Tensor> tensors) {
 
 /// Under create_graph, dividing by the scale is an op on the tape. It holds that pass's own copy of the scale, so a
 /// later change cannot reach it, and that pass's failure, so that passes through it know whether they can be trusted.
-Tensor recorded_unscale(const Tensor& scaled, const Edge& target, const Tensor& inverse, const Tensor& failure) {
-  Tensor gradient = rescale(scaled, inverse, widened(scaled.dtype()), gradient_strides(target));
+Tensor recorded_unscale(const Tensor& scaled, const Edge& target, bool lean, const Tensor& inverse,
+                        const Tensor& failure) {
+  const Tensor gradient =
+      rescale(to(scaled, inverse.device()), inverse, gradient_dtype(target, lean), gradient_strides(target));
   if (gradient.requires_grad()) gradient.impl().edge.node->failure = failure;
-  return gradient;
+  return counted_as(&MemoryUse::gradients, gradient);
 }
 
 Tensor choose_lift(PassState* pass, const kernels::ScalerState* probe, const std::vector<Tensor>& pending,
@@ -75,31 +78,37 @@ ScaledGradients Scaler::run(Pass& pass, ScaledRun run) {
   std::vector<Tensor> seeds = seeds_for(pass, std::move(run.grad_outputs));
   if (scaled || run.weight != 1) {
     const Tensor weighted = record.field(offsetof(PassState, factor)) * run.weight;
-    for (Tensor& seed : seeds) seed = rescale(seed, weighted, promote(seed.dtype(), float32));
+    for (Tensor& seed : seeds) {
+      const bool stays_exact = is_probe && run.lean;  // Signs, times a power of two.
+      seed = rescale(seed, weighted, stays_exact ? seed.dtype() : promote(seed.dtype(), float32));
+    }
   }
   PassOptions options{run.create_graph, run.retain_graph, scales_each_op,
                       state_.field(offsetof(kernels::ScalerState, op_scale))};
+  // The check comes after the division, since dividing by a scale below 1 can itself overflow.
+  Tensor check = scaled || scales_each_op ? record.field(offsetof(PassState, overflowed)) : Tensor();
+  Unscaler unscaler(pass, run, inverse, data_of<double>(check));
   if (scaled && !scales_each_op && !is_probe && options_.min_scale < options_.max_scale) {
     options.lift = [&](const std::vector<Tensor>& pending) {
+      unscaler.flush();  // These were not lifted.
       return choose_lift(record.on(device), probe, pending, device);
     };
   }
   if (run.on_complete) {
     options.on_complete = [&](const Node& target, const Tensor& g) { run.on_complete(target, g, inverse); };
   }
-  std::vector<Tensor> gradients = gathered_on(device, pass.run(std::move(seeds), std::move(options)));
+  if (!run.create_graph) options.take = std::bind_front(&Unscaler::add, &unscaler);
+  std::vector<Tensor> gradients = pass.run(std::move(seeds), std::move(options));
 
-  // The check comes after the division, since dividing by a scale below 1 can itself overflow.
-  Tensor check;
   if (run.create_graph) {
     const Tensor failure = record.field(offsetof(PassState, failure));
     for (std::size_t i = 0; i < gradients.size(); ++i) {
-      if (gradients[i].defined()) gradients[i] = recorded_unscale(gradients[i], pass.targets()[i], inverse, failure);
+      if (gradients[i].defined())
+        gradients[i] = recorded_unscale(gradients[i], pass.targets()[i], run.lean, inverse, failure);
     }
     check = finite_check(gradients, device);
   } else {
-    if (scaled || scales_each_op) check = record.field(offsetof(PassState, overflowed));
-    tidy_gradients(pass, gradients, inverse, data_of<double>(check));
+    gradients = unscaler.finish(std::move(gradients));
   }
   backend.decide(kernels::EndPass{state_.on(device), record.on(device), scaled, scales_each_op, is_probe,
                                   data_of<double>(check), options_.backoff_factor, options_.min_scale});

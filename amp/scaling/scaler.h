@@ -26,10 +26,14 @@ struct ScaledRun {
   Tensor probe = {};
   /// As in `PassOptions`, with the scalar that makes the gradient true-valued.
   std::function<void(const Node& target, const Tensor& scaled, const Tensor& inverse)> on_complete = {};
+  /// Large gradients come out in BF16.
+  bool lean = false;
+  /// Is given each true-valued gradient as soon as there is one, and may replace it. Not under `create_graph`.
+  std::function<void(std::size_t target, Tensor& gradient)> on_unscaled = {};
 };
 
 struct ScaledGradients {
-  /// True-valued, in FP32 or wider.
+  /// True-valued, in their `gradient_dtype`.
   std::vector<Tensor> gradients;
   /// A scalar: what they were multiplied by on their way, beside the scale.
   Tensor lift;

@@ -7,8 +7,10 @@
 
 #include "halfstep/amp/autocast/table_hook.h"
 #include "halfstep/autograd/dispatch/observer.h"
+#include "halfstep/autograd/dispatch/raw.h"
 #include "halfstep/autograd/grad_steps.h"
 #include "halfstep/core/check.h"
+#include "halfstep/core/layout.h"
 #include "halfstep/core/memory.h"
 
 namespace halfstep::amp {
@@ -19,9 +21,19 @@ using namespace detail;
 /// The larger, or NaN if either is.
 double larger(double a, double b) { return std::isnan(a) || a > b ? a : b; }
 
+/// A part at a time, so that the host never holds a whole copy.
+template <class Visitor>
+void for_each_value(const Tensor& tensor, const Visitor& visitor) {
+  constexpr std::int64_t part = 1 << 18;
+  const Tensor dense = is_dense(tensor.shape(), tensor.strides()) ? tensor : copy_of(tensor, tensor.dtype());
+  for (std::int64_t first = 0; first < dense.numel(); first += part) {
+    std::ranges::for_each(alias(dense, {std::min(part, dense.numel() - first)}, {1}, first).to_vector(), visitor);
+  }
+}
+
 double largest_in(const Tensor& tensor) {
   double largest = 0;
-  for (const float value : tensor.to_vector()) largest = larger(largest, std::abs(value));
+  for_each_value(tensor, [&](float value) { largest = larger(largest, std::abs(value)); });
   return largest;
 }
 
@@ -92,11 +104,11 @@ class Tracer final : public Observer {
 
   void run_backward(const Tensor& loss) {
     Pass pass = plan_backward(loss);
-    const std::vector<Tensor> gradients = pass.run(seeds_for(pass, {}), {.retain_graph = true});
-    for (std::size_t i = 0; i < gradients.size(); ++i) {
-      const auto found = op_of_node_.find(pass.targets()[i].node->order);
-      if (found != op_of_node_.end()) measure(trace_.ops[found->second].parameter_gradient, gradients[i]);
-    }
+    const auto take = [&](std::size_t target, const Tensor& gradient) {
+      const auto found = op_of_node_.find(pass.targets()[target].node->order);
+      if (found != op_of_node_.end()) measure(trace_.ops[found->second].parameter_gradient, gradient);
+    };
+    pass.run(seeds_for(pass, {}), {.retain_graph = true, .take = take});
   }
 
   Trace& trace() { return trace_; }
@@ -119,15 +131,15 @@ class Tracer final : public Observer {
     double count = 0;
     double under = 0;
     double over = 0;
-    for (const float value : gradient.to_vector()) {
-      if (value == 0) continue;
+    for_each_value(gradient, [&](float value) {
+      if (value == 0) return;
       const double scaled = std::abs(value) * *scale_;
       ++count;
       under += scaled <= rounds_to_zero ? 1 : 0;
       over += scaled < rounds_to_infinity ? 0 : 1;
       range.largest = larger(range.largest, scaled);
       ++exponents[reach + std::clamp(std::ilogb(scaled), -reach, reach)];
-    }
+    });
     range.underflow = std::max(range.underflow, under / std::max(count, 1.0));
     range.overflow = std::max(range.overflow, over / std::max(count, 1.0));
     for (int n = -reach; n <= reach; ++n) {
@@ -163,6 +175,7 @@ Trace trace_forward(const std::function<Tensor()>& loss_of, bool& has_gradients)
   tracer.end_forward(loss);
   tracer.trace().allocated_bytes =
       live_bytes_on(devices) - before - static_cast<std::int64_t>(loss.impl().storage->bytes());
+  tracer.trace().memory = memory_stats(loss.device()).now;
   has_gradients = loss.requires_grad();
   return std::move(tracer.trace());
 }

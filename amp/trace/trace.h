@@ -48,6 +48,8 @@ struct Trace {
   double loss_scale = 1;
   /// What the allocator had in use after the forward pass, less what it had before and the loss itself.
   std::int64_t allocated_bytes = 0;
+  /// All that the loss's device held after the forward pass.
+  MemoryUse memory = {};
   /// For each n, how many elements of the ops' gradients have a scaled magnitude from 2^n to 2^(n + 1).
   std::map<int, std::int64_t> gradient_exponents = {};
 };

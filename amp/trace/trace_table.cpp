@@ -24,11 +24,7 @@ std::string short_names(const std::vector<DType>& dtypes) {
   return names;
 }
 
-std::string byte_count(std::int64_t bytes) {
-  const auto size = static_cast<double>(bytes);
-  if (size < 0x1p10) return fmt::format("{} B", bytes);
-  return size < 0x1p20 ? fmt::format("{:.1f} KiB", size / 0x1p10) : fmt::format("{:.1f} MiB", size / 0x1p20);
-}
+using detail::byte_count;
 
 std::string percentage(double share) {
   return share > 0 && share < 1e-3 ? "<0.1%" : fmt::format("{:.1f}%", 100 * share);
@@ -121,8 +117,9 @@ std::string Trace::table() const {
   }
   return text + fmt::format(
                     "Kept for backward: {}; the allocator has {} more in use.\nUnderflow and overflow are the "
-                    "shares of an FP16 gradient that loss scale {} would lose, in the row's worst tensor.\n",
-                    byte_count(kept_bytes()), byte_count(allocated_bytes), loss_scale);
+                    "shares of an FP16 gradient that loss scale {} would lose, in the row's worst tensor.\nAfter the "
+                    "forward pass, the device held {}.\n",
+                    byte_count(kept_bytes()), byte_count(allocated_bytes), loss_scale, to_string(memory));
 }
 
 }  // namespace halfstep::amp

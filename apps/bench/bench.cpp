@@ -6,9 +6,11 @@
 
 #include "halfstep/apps/bench/profile.h"
 #include "halfstep/apps/cli/commands.h"
+#include "halfstep/apps/cli/memory.h"
 #include "halfstep/apps/cli/precision.h"
 #include "halfstep/apps/cli/ranks.h"
 #include "halfstep/apps/cli/setup.h"
+#include "halfstep/apps/train/run/run_format.h"
 #include "halfstep/apps/train/stopwatch.h"
 #include "halfstep/core/check.h"
 
@@ -53,8 +55,13 @@ Workload resnet_workload(const Flags& flags, Device device) {
 }
 
 Workload t5_workload(const Flags& flags, Device device) {
-  const Shape tokens = {flags.batch.value_or(16), 64};
-  const auto model = std::make_shared<nn::T5>(nn::T5Options{.recompute = flags.recompute});
+  const bool large = flags.workload == "t5-large";
+  const Shape tokens = {flags.batch.value_or(large ? 2 : 16), flags.tokens.value_or(64)};
+  nn::T5Options options =
+      large ? nn::T5Options{.d_model = 1024, .d_ff = 4096, .num_layers = 24, .num_heads = 16} : nn::T5Options();
+  options.recompute = flags.recompute;
+  if (flags.lora.rank) options.linear_dtype = choose_dtype(flags.precision, device);
+  const auto model = std::make_shared<nn::T5>(options);
   const Tensor source = randint(2, 32000, tokens, {.device = device});
   const Tensor labels = randint(2, 32000, tokens, {.device = device});
   return {model, {source, labels}, [=](const std::vector<Tensor>& given) { return model->loss(given[0], given[1]); }};
@@ -68,10 +75,14 @@ Output bench(const Flags& flags) {
   const std::int64_t warmup = flags.warmup.value_or(2);
   const Device device = choose_device(flags.device);
   manual_seed(0);
-  const Workload workload = flags.workload == "t5-small" ? t5_workload(flags, device) : resnet_workload(flags, device);
+  const bool is_t5 = flags.workload.starts_with("t5");
+  refuse_if(flags.tokens && !is_t5, "--tokens is for T5's workloads");
+  const Workload workload = is_t5 ? t5_workload(flags, device) : resnet_workload(flags, device);
   nn::Module& model = *workload.model;
+  add_lora(flags.lora, model);
   model.to(device);
   empty_cache();
+  limit_memory(flags, model, device);
   // A scale that starts low enough for no step to be skipped, since a skipped step does less work.
   PrecisionFlags chosen = flags.precision;
   if (chosen.name == "fp16" || (chosen.name == "auto" && !device.is_native(bfloat16))) chosen.init_scale = 256;
@@ -109,7 +120,9 @@ Output bench(const Flags& flags) {
                  {"graph", graph.replays() > 0},
                  {"nchw", false},
                  {"keep_memory", true},
-                 {"recompute", flags.recompute},
+                 {"recompute", flags.recompute || precision.amp().is_recomputing()},
+                 {"lean", flags.optimizer.lean},
+                 {"lora", if_given(flags.lora.rank)},
                  {"halfstep", HALFSTEP_VERSION},
                  {"step_ms", std::round(median(milliseconds) * 100) / 100},
                  {"peak_mib", peak_mib(device, highest)},
@@ -117,7 +130,9 @@ Output bench(const Flags& flags) {
                  {"skipped_steps", warmup + steps - optimizer->steps()},
                  {"peak_live_bytes", std::ranges::max(peaks)},
                  {"first_peak_live_bytes", peaks.front()},
-                 {"last_peak_live_bytes", peaks.back()}};
+                 {"last_peak_live_bytes", peaks.back()},
+                 {"memory_at_peak", train::json_of(memory_stats(device).at_peak)}};
+  if (is_t5) result["tokens"] = workload.batch[0].size(1);
   const auto loss_of = [&] { return workload.loss(workload.batch); };
   if (flags.profile) {
     result["profile"] =

@@ -25,6 +25,7 @@ Output resnet18_predict(const Flags& flags);
 Output t5_train(const Flags& flags);
 Output t5_eval(const Flags& flags);
 Output t5_generate(const Flags& flags);
+Output t5_merge(const Flags& flags);
 Output compare(const Flags& flags);
 Output bench(const Flags& flags);
 Output info(const Flags& flags);

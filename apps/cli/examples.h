@@ -17,19 +17,24 @@ inline Examples first_examples(std::int64_t count) {
   return examples;
 }
 
-/// The longest first, so that a batch that is too large for the memory fails at once.
+/// The longest first, so that a batch that is too large for the memory shows at once.
 template <class LengthOf>
 Examples by_length(Examples examples, const LengthOf& length_of) {
   std::ranges::stable_sort(examples, std::greater(), length_of);
   return examples;
 }
 
-/// Calls `use` on each run of up to `size` examples.
+/// Calls `use` on each run of up to `size` examples, or of fewer if memory runs out.
 template <class Use>
 void for_each_batch(const Examples& examples, std::int64_t size, const Use& use) {
-  for (std::int64_t at = 0; at < std::ssize(examples); at += size) {
-    train::check_interrupt();
-    use(Examples(examples.begin() + at, examples.begin() + std::min(at + size, std::ssize(examples))));
+  const std::int64_t fitted =
+      train::in_batches(std::ssize(examples), size, [&](std::int64_t first, std::int64_t count) {
+        train::check_interrupt();
+        use(Examples(examples.begin() + first, examples.begin() + first + count));
+      });
+  static bool has_told = false;
+  if (fitted < size && !std::exchange(has_told, true)) {
+    train::say("Memory ran out, so examples are scored " + std::to_string(fitted) + " at a time.");
   }
 }
 

@@ -26,7 +26,7 @@ int run_command(int argc, char** argv) {
 /// The library's advice is for programs. This gives it as flags.
 std::string in_flags(std::string message) {
   if (message.starts_with("out of memory on")) {
-    return message + " See --batch, --accumulate, --precision and --recompute.";
+    return message + " See --batch, --accumulate, --precision, --recompute, --lean and --lora.";
   }
   const std::size_t cure = message.find(" policy.keep_fp32(");
   if (cure == std::string::npos) return message;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "halfstep/apps/train/run/run_format.h"
 #include "halfstep/core/check.h"
 
 namespace halfstep::app {
@@ -9,12 +10,6 @@ namespace {
 
 amp::Policy level_of(const PrecisionFlags& flags) {
   return from_flag("--opt-level", [&] { return amp::Policy::opt_level(flags.opt_level.value_or("O1")); });
-}
-
-DType choose_dtype(const PrecisionFlags& flags, Device device) {
-  if (flags.name == "fp32" || flags.opt_level == "O0") return float32;
-  if (flags.name == "auto") return device.is_native(bfloat16) ? bfloat16 : float16;
-  return flags.name == "fp16" ? float16 : bfloat16;
 }
 
 amp::GradScalerOptions scaler_options(const PrecisionFlags& flags, DType dtype) {
@@ -67,6 +62,12 @@ Json range_json(const amp::GradientRange& range) {
 }
 
 }  // namespace
+
+DType choose_dtype(const PrecisionFlags& flags, Device device) {
+  if (flags.name == "fp32" || flags.opt_level == "O0") return float32;
+  if (flags.name == "auto") return device.is_native(bfloat16) ? bfloat16 : float16;
+  return flags.name == "fp16" ? float16 : bfloat16;
+}
 
 void check_precision_flags(const PrecisionFlags& flags) {
   const int level = level_of(flags).level();
@@ -125,6 +126,7 @@ Json show_trace(const amp::Trace& trace) {
   return {{"loss_scale", trace.loss_scale},
           {"kept_bytes", trace.kept_bytes()},
           {"allocated_bytes", trace.allocated_bytes},
+          {"memory", train::json_of(trace.memory)},
           {"ops", ops}};
 }
 

@@ -12,6 +12,8 @@ namespace halfstep::app {
 /// Refuses flags that contradict each other. It is quick, so it comes before any model is loaded.
 void check_precision_flags(const PrecisionFlags& flags);
 
+DType choose_dtype(const PrecisionFlags& flags, Device device);
+
 class Precision {
  public:
   /// `inherited` is what the weights' own run promoted.

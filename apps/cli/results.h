@@ -17,7 +17,9 @@ class ResultTable {
 
   bool is_wanted() const { return !file_.empty(); }
   /// `results` is an object with the same keys in each row.
-  void add(std::size_t input_row, Json results) { rows_.emplace_back(input_row, std::move(results)); }
+  void add(std::size_t input_row, Json results) {
+    if (is_wanted()) rows_.emplace_back(input_row, std::move(results));
+  }
   /// `input` may be null. It returns a line for the user.
   std::string write(const data::Table* input) const;
 

@@ -27,7 +27,7 @@ void check_belonging(const OptimizerFlags& flags) {
 
 template <class Options>
 Options adam_options(const OptimizerFlags& flags, double lr, double weight_decay, double clip) {
-  Options options{.lr = lr, .weight_decay = weight_decay, .max_grad_norm = clip};
+  Options options{.lr = lr, .weight_decay = weight_decay, .max_grad_norm = clip, .lean = flags.lean};
   options.beta1 = flags.beta1.value_or(options.beta1);
   options.beta2 = flags.beta2.value_or(options.beta2);
   options.eps = flags.eps.value_or(options.eps);
@@ -40,7 +40,7 @@ std::unique_ptr<optim::Optimizer> construct(const OptimizerFlags& flags, const O
   const double clip = flags.clip.value_or(defaults.clip);
   if (flags.name == "sgd") {
     const optim::SGDOptions options{
-        lr, flags.momentum.value_or(0.9), flags.dampening.value_or(0), weight_decay, flags.nesterov, clip};
+        lr, flags.momentum.value_or(0.9), flags.dampening.value_or(0), weight_decay, flags.nesterov, clip, flags.lean};
     return std::make_unique<optim::SGD>(parameters, options, scaler);
   }
   if (flags.name == "adamw") {

@@ -1,5 +1,6 @@
 #include "halfstep/apps/cli/training.h"
 
+#include "halfstep/apps/cli/memory.h"
 #include "halfstep/apps/cli/precision.h"
 #include "halfstep/apps/cli/ranks.h"
 #include "halfstep/apps/cli/shell.h"
@@ -44,6 +45,10 @@ train::Settings training_settings(const Flags& flags, const OptimizerDefaults& d
           {"best", setting("--best", flags.best == "loss" ? Json() : Json(flags.best))},
           {"layer_decay", setting("--layer-decay", layer_decay == 1 ? Json() : Json(layer_decay))},
           {"freeze", setting("--freeze", flags.freeze)},
+          {"lora", setting("--lora", if_given(flags.lora.rank))},
+          {"lora_alpha", setting("--lora-alpha", if_given(flags.lora.alpha))},
+          {"lora_targets", setting("--lora-targets", flags.lora.targets)},
+          {"lean", setting("--lean", o.lean ? Json(true) : Json())},
           {"optimizer", setting("--optimizer", o.name)},
           {"lr", setting("--lr", o.lr.value_or(defaults.lr))},
           {"weight_decay", setting("--weight-decay", o.weight_decay.value_or(defaults.weight_decay))},
@@ -225,6 +230,8 @@ Output run_training(Training training, const train::RunFolder& folder, const Fla
   shared.insert({{"on_overflow", setting("--on-overflow", flags.precision.on_overflow)},
                  {"beams", setting("--beams", if_given(flags.generation.beams))}});
   require_same_work(model, shared);
+  model.train();
+  limit_memory(flags, model, device);
   say(options.about_data);
   say("The precision is " + precision.description() + ".");
   if (training.samples && !folder.has_state() && world().rank() == 0) {

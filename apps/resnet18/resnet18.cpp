@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "halfstep/apps/cli/flags/command_line.h"
+#include "halfstep/apps/cli/memory.h"
 #include "halfstep/apps/cli/precision.h"
 #include "halfstep/apps/cli/ranks.h"
 #include "halfstep/apps/cli/results.h"
@@ -53,9 +54,11 @@ train::Validation score(const Classifier& classifier, const Subset& subset, cons
   for_each_batch(own_part(subset.members), per_rank(batch_size), [&](const Examples& indices) {
     const train::Batch batch = subset.batch(indices, classifier, device);
     const Tensor logits = logits_of(classifier, batch[0], amp);
+    const Tensor best = argmax(logits, 1);
+    const Tensor likeliest = amax(softmax(logits, 1), {1});
     loss += cross_entropy(logits, batch[1], {.reduction = Reduction::sum}).item();
-    std::ranges::copy(argmax(logits, 1).to_vector<std::int64_t>(), std::back_inserter(predicted));
-    std::ranges::copy(amax(softmax(logits, 1), {1}).to_vector<double>(), std::back_inserter(probabilities));
+    std::ranges::copy(best.to_vector<std::int64_t>(), std::back_inserter(predicted));
+    std::ranges::copy(likeliest.to_vector<double>(), std::back_inserter(probabilities));
   });
   loss = world().sum(loss);
   predicted = join_parts(predicted);
@@ -272,6 +275,7 @@ Output resnet18_eval(const Flags& flags) {
   const std::int64_t batch_size = flags.batch.value_or(default_batch);
   require_same_work(*classifier.model, {{"data", setting("the data (--data)", all.fingerprint())},
                                         {"precision", setting("--precision", precision.name())}});
+  limit_memory(flags, *classifier.model, device);
   const NoGrad no_grad;
   Output output = output_of(
       score(classifier, all, precision.amp(), device, batch_size, results.is_wanted() ? &results : nullptr), summary);
@@ -298,6 +302,7 @@ Output resnet18_predict(const Flags& flags) {
   const auto images = read_images(source, classifier.framing(side_for(flags, classifier, source)), /*skip_any=*/true);
   for (const std::string& problem : images->problems()) say("Skipped " + problem);
 
+  limit_memory(flags, *classifier.model, device);
   const NoGrad no_grad;
   std::vector<Json> tops(source.labels.size());
   for_each_batch(images->readable(), flags.batch.value_or(default_batch), [&](const Examples& indices) {

@@ -34,11 +34,10 @@ Tensor new_row(const Tensor& rows, const data::Tokenizer& tokenizer, const std::
 
 }  // namespace
 
-void add_missing_characters(Translator& translator, const std::vector<data::Pair>& pairs) {
-  const TokenPairs tokens = translator.encode(pairs);
+bool add_missing_characters(Translator& translator, const TokenPairs& tokens) {
   const std::vector<std::string> characters =
       characters_in(data::TokenLosses(tokens.sources.losses()) += tokens.targets.losses());
-  if (characters.empty()) return;
+  if (characters.empty()) return false;
   if (const std::int64_t count = tokens.targets.losses().mostly_unknown; count > 0) {
     say(fmt::format(
         "Targets that are mostly characters which this model has never seen: {}. They are added, but a model of "
@@ -48,7 +47,8 @@ void add_missing_characters(Translator& translator, const std::vector<data::Pair
   const NoGrad no_grad;
   nn::T5Options options = translator.model->options();
   const std::int64_t first = translator.tokenizer.size();
-  StateDict weights = translator.model->state_dict();
+  StateDict weights;
+  for (const auto& [name, parameter] : translator.model->named_parameters()) weights[name] = detach(parameter);
   translator.model.reset();
   for (const char* name : {"shared.weight", "lm_head.weight"}) {
     if (!weights.contains(name)) continue;
@@ -65,6 +65,7 @@ void add_missing_characters(Translator& translator, const std::vector<data::Pair
   translator.tokenizer = translator.tokenizer.with_pieces(characters);
   for (const std::string& character : characters) translator.added_characters += character;
   empty_cache();
+  return true;
 }
 
 }  // namespace halfstep::app

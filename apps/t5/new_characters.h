@@ -5,6 +5,7 @@
 namespace halfstep::app {
 
 /// Gives the tokenizer a piece, and the model a row, for each character of `pairs` that they lack.
-void add_missing_characters(Translator& translator, const std::vector<data::Pair>& pairs);
+/// It returns whether there were any.
+bool add_missing_characters(Translator& translator, const TokenPairs& tokens);
 
 }  // namespace halfstep::app

@@ -4,6 +4,7 @@
 #include <iostream>
 #include <sstream>
 
+#include "halfstep/apps/cli/memory.h"
 #include "halfstep/apps/cli/precision.h"
 #include "halfstep/apps/cli/ranks.h"
 #include "halfstep/apps/cli/results.h"
@@ -11,6 +12,7 @@
 #include "halfstep/apps/data/text/bleu.h"
 #include "halfstep/apps/data/text/rouge.h"
 #include "halfstep/apps/data/text/text_file.h"
+#include "halfstep/apps/t5/adapters.h"
 #include "halfstep/apps/t5/new_characters.h"
 #include "halfstep/apps/t5/text_data.h"
 #include "halfstep/core/check.h"
@@ -113,14 +115,12 @@ std::string prefix_for_data(const Flags& flags) { return uses_sample(flags) ? "t
 OptimizerDefaults t5_optimizer(const Flags& flags) {
   const bool from_nothing = flags.weights == "none";
   if (flags.optimizer.name == "sgd") return {from_nothing ? 0.1 : 0.03, 0, 1, 1};
-  if (flags.optimizer.name == "adamw") return {flags.size == "tiny" ? 1e-3 : 5e-4, 0.01, 1, 1};
+  if (flags.optimizer.name == "adamw") return {flags.size == "tiny" || flags.lora.rank ? 1e-3 : 5e-4, 0.01, 1, 1};
   return {from_nothing ? 0.047 : 0.01, 0, 32, 1};
 }
 
 train::FitOptions t5_options(const Flags& flags, const Translator& translator, const TextData& texts) {
   const bool from_nothing = flags.weights == "none";
-  std::map<std::string, std::string> files = translator.tokenizer.files();
-  files["generation_config.json"] = translator.model->generation_config(translator.generation);
   const std::int64_t pairs = std::ssize(texts.train);
   return {.batch = (pairs < 1000 ? 8 : 16) * std::int64_t{from_nothing || pairs >= 20'000 ? 2 : 1},
           .epochs = from_nothing ? epochs_for(pairs, 1000, 10, 50) : epochs_for(pairs, 200, 3, 10),
@@ -136,7 +136,7 @@ train::FitOptions t5_options(const Flags& flags, const Translator& translator, c
                        {"label_smoothing", setting("--label-smoothing", flags.label_smoothing.value_or(0))},
                        {"size", setting("--size", if_given(flags.size))},
                        {"dropout", setting("--dropout", if_given(flags.dropout))}},
-          .files = files};
+          .files = translator.files()};
 }
 
 Translator trained_translator(const Flags& flags, Device device, const std::string& prefix) {
@@ -144,6 +144,7 @@ Translator trained_translator(const Flags& flags, Device device, const std::stri
   Translator translator = Translator::load(flags, flags.weights, prefix);
   translator.model->to(device);
   translator.model->eval();
+  if (!flags.precision.trace) hold_weights_once(*translator.model);
   manual_seed(flags.seed);
   return translator;
 }
@@ -166,20 +167,26 @@ std::vector<std::string> texts_to_answer(const Flags& flags) {
 
 Output t5_train(const Flags& flags) {
   refuse_if(flags.size && flags.weights != "none", "--size shapes a model with no weights, so it needs --weights none");
+  refuse_if(flags.lora.rank && flags.weights == "none",
+            "--lora adapts trained weights, so it cannot have --weights none");
   const Device device = choose_device(flags.device);
   const train::RunFolder folder = claim_folder(flags, "t5");
   manual_seed(flags.seed);
   TextData texts = TextData::to_train(flags);
   const std::string weights = weights_to_load(flags, folder);
-  Translator translator = weights == "none" ? Translator::create(flags, texts.train)
-                                            : Translator::load(flags, weights, prefix_for_data(flags));
-  if (flags.weights != "none" && !flags.keep_vocabulary && !folder.has_state()) {
-    add_missing_characters(translator, texts.train);
-  }
+  Translator translator = weights == "none"
+                              ? Translator::create(flags, texts.train)
+                              : Translator::load(flags, weights, prefix_for_data(flags),
+                                                 flags.lora.rank ? choose_dtype(flags.precision, device) : float32);
+  prepare_adapter(flags, *translator.model);
+  TokenPairs pairs = translator.encode(texts.train);
+  // An adapter leaves the embedding as it is.
+  const bool may_add = flags.weights != "none" && !flags.keep_vocabulary && !flags.lora.rank && !folder.has_state();
+  if (may_add && add_missing_characters(translator, pairs)) pairs = translator.encode(texts.train);
   translator.columns = texts.columns;
   translator.generation.max_length = translator.max_target_length;
   const train::FitOptions options = t5_options(flags, translator, texts);
-  const TokenPairs pairs = translator.encode(std::exchange(texts.train, {}));
+  texts.train = std::vector<data::Pair>();
   const ScoredPairs held_out(std::move(texts.validation), translator);
   texts.summary.add_notes(
       translator.notes_on(data::TokenLosses(pairs.sources.losses()) += held_out.tokens.sources.losses(),
@@ -219,6 +226,7 @@ Output t5_eval(const Flags& flags) {
                                         {"prefix", setting("--prefix", translator.prefix)},
                                         {"precision", setting("--precision", precision.name())},
                                         {"beams", setting("--beams", translator.generation.beams)}});
+  limit_memory(flags, *translator.model, device);
   const NoGrad no_grad;
   std::vector<std::string> answers;
   Output output = output_of(scored.score(translator, flags, precision.amp(), &answers), texts.summary);
@@ -254,6 +262,7 @@ Output t5_generate(const Flags& flags) {
   Examples chosen = first_examples(sources.size());
   std::erase_if(chosen, [&](std::int64_t i) { return data::trimmed(texts[i]).empty(); });
 
+  limit_memory(flags, *translator.model, device);
   const NoGrad no_grad;
   const std::vector<std::string> outputs =
       translate_all(translator, sources, chosen, flags.batch.value_or(inference_batch), precision.amp());

@@ -13,7 +13,11 @@ namespace {
 namespace fs = std::filesystem;
 
 fs::path fetch_t5(data::HubModel& hub, const std::string& id) {
-  require(hub.fetch("config.json"), "{}: the model is not a T5: it has no config.json", id);
+  if (!hub.fetch("config.json")) {
+    require(hub.fetch("adapter_config.json") && hub.fetch("adapter_model.safetensors"),
+            "{}: the model is not a T5: it has no config.json", id);
+    return hub.folder();
+  }
   nn::read_t5_config(hub.folder() / "config.json");  // Another kind of model is refused before its weights are fetched.
   for (const char* file : {data::Tokenizer::file_name, "tokenizer.json", "tokenizer_config.json", "added_tokens.json",
                            "generation_config.json"}) {
@@ -47,13 +51,22 @@ Translator with_flags(Translator translator, const Flags& flags) {
   return translator;
 }
 
-std::unique_ptr<nn::T5> load_model(const fs::path& path, const fs::path& config, const Flags& flags) {
+std::unique_ptr<nn::T5> load_model(const fs::path& path, const fs::path& config, const Flags& flags,
+                                   DType linear_dtype) {
   require(fs::exists(config), "{}: it is missing. It gives the model's shape, and belongs beside the weights.",
           config.string());
   nn::T5Options options = nn::read_t5_config(config);
   options.dropout_rate = flags.dropout.value_or(options.dropout_rate);
   options.recompute = flags.recompute;
-  StateDict weights = data::read_weights(path);
+  options.linear_dtype = linear_dtype;
+  StateDict weights = data::read_weights(path, [&](const std::string& name, const Tensor& tensor) {
+    const bool is_linear =
+        tensor.dim() == 2 && name.find(".block.") != std::string::npos && name.find("bias") == std::string::npos;
+    if (!is_linear || linear_dtype == float32) return tensor;
+    Tensor rounded = cast(tensor, linear_dtype);
+    require(all_finite(rounded) || !all_finite(tensor), "'{}' is too large for FP16. Use --precision bf16.", name);
+    return rounded;
+  });
   try {
     return nn::T5::from_weights(options, std::move(weights));
   } catch (const Error& error) {
@@ -72,21 +85,34 @@ std::string commonest(const std::map<std::string, std::int64_t>& counts) {
   return sorted.size() > most_shown ? list + fmt::format(" and {} more", sorted.size() - most_shown) : list;
 }
 
-}  // namespace
-
-Translator Translator::load(const Flags& flags, const std::string& weights, const std::string& prefix) {
+fs::path find_weights(const std::string& weights) {
   std::optional<data::HubModel> hub = hub_model_for(weights);
-  const fs::path path = first_rank_first([&] { return hub ? fetch_t5(*hub, weights) : fs::path(weights); });
-  const fs::path folder = fs::is_directory(path) ? path : path.parent_path();
-  Translator translator{load_model(path, folder / train::RunFolder::config_name, flags),
+  return first_rank_first([&] { return hub ? fetch_t5(*hub, weights) : fs::path(weights); });
+}
+
+fs::path folder_of(const fs::path& weights) { return fs::is_directory(weights) ? weights : weights.parent_path(); }
+
+bool is_adapter(const fs::path& weights) {
+  return (fs::is_directory(weights) || weights.filename() == "adapter_model.safetensors") &&
+         nn::read_lora_base(folder_of(weights));
+}
+
+Translator load_plain(const fs::path& path, const Flags& flags, const std::string& prefix, DType linear_dtype) {
+  const fs::path folder = folder_of(path);
+  Translator translator{load_model(path, folder / train::RunFolder::config_name, flags, linear_dtype),
                         data::Tokenizer::load(folder / data::Tokenizer::file_name), prefix};
   empty_cache();
   require(translator.tokenizer.size() <= translator.model->options().vocab_size,
           "{}: its tokenizer has {} tokens with the sentinels, and the model only {}. Is it this model's tokenizer?",
           folder.string(), translator.tokenizer.size(), translator.model->options().vocab_size);
+  return translator;
+}
+
+/// What a folder says of how its model is used.
+void read_usage(const fs::path& folder, Translator& translator) {
   translator.generation = nn::read_generate_options(folder, translator.generation);
-  const Json config = config_in(folder);
-  if (!config.contains("halfstep_format")) return with_flags(std::move(translator), flags);
+  const Json config = fs::exists(folder / train::RunFolder::config_name) ? config_in(folder) : Json();
+  if (!config.contains("halfstep_format")) return;
   try {
     config.at("prefix").get_to(translator.prefix);
     config.at("max_source_length").get_to(translator.max_length);
@@ -99,6 +125,31 @@ Translator Translator::load(const Flags& flags, const std::string& weights, cons
   }
   require(std::min(translator.max_length, translator.max_target_length) > 0, "{}: its lengths must be above 0",
           (folder / train::RunFolder::config_name).string());
+}
+
+fs::path find_base(const fs::path& adapter) {
+  const std::string name = nn::read_lora_base(adapter).value_or("");
+  require(fs::exists(name) || data::is_model_id(name),
+          "{}: the adapter's base model, '{}', is not there. Give its folder or id as base_model_name_or_path in "
+          "adapter_config.json.",
+          adapter.string(), name);
+  fs::path base = find_weights(name);
+  require(!is_adapter(base), "{}: its base model, {}, is an adapter too. Merge that first.", adapter.string(), name);
+  return base;
+}
+
+}  // namespace
+
+Translator Translator::load(const Flags& flags, const std::string& weights, const std::string& prefix,
+                            DType linear_dtype) {
+  const fs::path path = find_weights(weights);
+  const fs::path base = is_adapter(path) ? find_base(folder_of(path)) : path;
+  Translator translator = load_plain(base, flags, prefix, linear_dtype);
+  read_usage(folder_of(base), translator);
+  if (base != path) {
+    nn::load_lora(*translator.model, folder_of(path));
+    read_usage(folder_of(path), translator);
+  }
   return with_flags(std::move(translator), flags);
 }
 
@@ -174,6 +225,12 @@ std::vector<std::string> Translator::translate(const data::TokenRows& sources, c
     texts.push_back(tokenizer.decode(answer));
   }
   return texts;
+}
+
+std::map<std::string, std::string> Translator::files() const {
+  std::map<std::string, std::string> all = tokenizer.files();
+  all["generation_config.json"] = model->generation_config(generation);
+  return all;
 }
 
 Json Translator::config() const {

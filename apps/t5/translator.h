@@ -21,8 +21,9 @@ struct TokenPairs {
 
 /// A T5 with what it takes to use it: its tokenizer, and how its texts are prepared. Flags override what a run saved.
 struct Translator {
-  /// `prefix` is for weights that no run of ours has saved one with.
-  static Translator load(const Flags& flags, const std::string& weights, const std::string& prefix = "");
+  /// `prefix` is for weights that no run of ours has saved one with. An adapter is put on its base model.
+  static Translator load(const Flags& flags, const std::string& weights, const std::string& prefix = "",
+                         DType linear_dtype = float32);
   /// From random weights, with a vocabulary that is learnt from `pairs`.
   static Translator create(const Flags& flags, const std::vector<data::Pair>& pairs);
 
@@ -39,6 +40,8 @@ struct Translator {
                                      const amp::MixedPrecision& amp) const;
 
   Json config() const;
+  /// The others that go beside the weights, by their names.
+  std::map<std::string, std::string> files() const;
 
   std::unique_ptr<nn::T5> model;
   data::Tokenizer tokenizer;

@@ -61,11 +61,8 @@ double DataLoader::count_terms(const Examples& examples) const {
   return terms;
 }
 
-std::vector<double> DataLoader::weights(std::int64_t step) {
-  const double terms = std::max(count_terms(examples(step)), 1.0);
-  std::vector<double> shares;
-  for (const Examples& batch : own_batches(step)) shares.push_back(count_terms(batch) * world_.size() / terms);
-  return shares;
+double DataLoader::weight_of(const Examples& some, std::int64_t step) {
+  return count_terms(some) * world_.size() / std::max(count_terms(examples(step)), 1.0);
 }
 
 Batch DataLoader::load(const Examples& examples, Place place) const {

@@ -34,8 +34,8 @@ class DataLoader {
   /// This rank's micro-batches, of which it may have none.
   std::vector<Examples> own_batches(std::int64_t step);
   double count_terms(const Examples& examples) const;
-  /// Each one's share of the step's terms, times the number of ranks, whose mean is taken.
-  std::vector<double> weights(std::int64_t step);
+  /// Their share of the step's terms, times the number of ranks, whose mean is taken.
+  double weight_of(const Examples& some, std::int64_t step);
 
   Batch batch(std::int64_t step, std::int64_t micro_batch);
   /// Any examples, out of turn. No other thread allocates afterwards.

@@ -35,6 +35,22 @@ Dataset rows_of(const std::vector<Tensor>& tensors) {
   return {.size = tensors[0].size(0), .load = load, .fingerprint = checksum.hex()};
 }
 
+std::int64_t in_batches(std::int64_t total, std::int64_t size,
+                        const std::function<void(std::int64_t first, std::int64_t count)>& use) {
+  require(size > 0, "in_batches: the size must be above 0, got {}", size);
+  for (std::int64_t first = 0; first < total;) {
+    const std::int64_t count = std::min(size, total - first);
+    try {
+      use(first, count);
+      first += count;
+    } catch (const OutOfMemory&) {
+      if (count == 1) throw;
+      size = (count + 1) / 2;
+    }
+  }
+  return size;
+}
+
 Split hold_out(std::int64_t count, std::uint64_t seed) {
   require(count >= 2, "hold_out: needs two examples or more, got {}", count);
   const Examples order = seeded_order(count, seed, 0);

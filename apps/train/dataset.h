@@ -31,6 +31,11 @@ struct Dataset {
 /// Example i is row i of each tensor.
 Dataset rows_of(const std::vector<Tensor>& tensors);
 
+/// For inference: calls `use(first, count)` on `total` examples, `size` at a time. A batch that runs out of memory is
+/// halved and tried again, so `use` should keep nothing until its tensors are done. It returns the size that fitted.
+std::int64_t in_batches(std::int64_t total, std::int64_t size,
+                        const std::function<void(std::int64_t first, std::int64_t count)>& use);
+
 struct Split {
   Examples train;
   Examples validation;

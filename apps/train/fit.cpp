@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "halfstep/apps/train/batch_splitting.h"
 #include "halfstep/apps/train/data_loader.h"
 #include "halfstep/apps/train/interrupt.h"
 #include "halfstep/apps/train/run/run_writer.h"
@@ -186,19 +187,58 @@ class Trainer {
     detail::share_promotions(world_, amp_.impl());
   }
 
+  std::int64_t batch_that_fits() const { return progress_.split_batch.value_or(options_.batch); }
+
+  void launch(bool must_finish) {
+    const std::int64_t step = launched_++;
+    const bool is_a_stop = launched_ >= steps_ || launched_ % eval_every_ == 0 || launched_ % save_every_ == 0;
+    const MicroBatches batches = micro_batches(loader_, step, batch_that_fits());
+    log_step(graph_.step(batches.weights, batches.batch_of));
+    if (device_.is_cpu() || step == first_step_ || is_a_stop || must_finish) log_step(graph_.finish());
+  }
+
+  /// For a step that is too large even with recomputation. It throws if that cannot help.
+  void split_batches(const OutOfMemory& error) {
+    const auto give_up = [&](const std::string& reason) {
+      throw OutOfMemory(fmt::format("{} The batch is not split, since {}.", error.what(), reason));
+    };
+    if (world_.size() > 1) give_up("ranks cannot take a step again");
+    const std::int64_t tried = std::min(batch_that_fits(), std::ssize(loader_.own_batches(launched_)[0]));
+    if (tried == 1) give_up("even one example does not fit");
+    if (!progress_.split_batch) {
+      if (const auto reason = why_not_to_split(run_.model, loss_of_, loader_, launched_, device_)) give_up(*reason);
+    }
+    progress_.split_batch = (tried + 1) / 2;
+  }
+
+  std::string memory_measures() const {
+    if (!amp_.is_recomputing()) return "";
+    return "Memory ran out, so activations are recomputed" +
+           (progress_.split_batch ? fmt::format(", and a batch is taken {} at a time.", *progress_.split_batch) : ".");
+  }
+
+  void tell_of_memory() {
+    if (memory_measures() != std::exchange(told_of_memory_, memory_measures())) tell(told_of_memory_);
+  }
+
   /// On a GPU the step is still running when this returns, and is logged while the next one runs.
   void take_step(bool must_finish) {
     const Stopwatch watch;
-    const std::int64_t step = launched_++;
-    const auto batch_of = [this, step](std::size_t i) { return loader_.batch(step, static_cast<std::int64_t>(i)); };
-    const bool is_a_stop = launched_ >= steps_ || launched_ % eval_every_ == 0 || launched_ % save_every_ == 0;
-    try {
-      log_step(graph_.step(loader_.weights(step), batch_of));
-      if (device_.is_cpu() || step == first_step_ || is_a_stop || must_finish) log_step(graph_.finish());
-    } catch (const NotFinite&) {
-      trace_once(progress_.step);
-      throw;
+    for (bool fits = false; !fits;) {
+      try {
+        launch(must_finish);
+        fits = true;
+      } catch (const OutOfMemory& error) {
+        log_step(graph_.finish());
+        launched_ = progress_.step;
+        split_batches(error);
+      } catch (const NotFinite&) {
+        trace_once(progress_.step);
+        throw;
+      }
     }
+    const std::int64_t step = launched_ - 1;
+    tell_of_memory();
     busy_seconds_ += watch.seconds();
     examples_seen_ += static_cast<double>(loader_.examples(step).size());
     if (options_.verbose && latest_) show_step(*latest_);
@@ -238,6 +278,7 @@ class Trainer {
   void validate() {
     loader_.wait();
     progress_.validation = run_validation(run_.model, amp_, loss_of_, options_, device_);
+    empty_cache(device_);
     progress_.validated_step = progress_.step;
     log({{"step", progress_.step}, {"validation", score_of(progress_.validation)}});
     tell(fmt::format("step {}/{}  validation {}", progress_.step, steps_, to_string(progress_.validation)));
@@ -261,6 +302,7 @@ class Trainer {
     const double weight = loader_.count_terms(some) / std::max(loader_.count_terms(all), 1.0);
     Batch batch = loader_.load_now(some, step);
     for (Tensor& tensor : batch) tensor = to(tensor, device_);
+    empty_cache(device_);
     amp::Trace trace =
         amp_.trace([&] { return weight == 1 ? loss_of_(batch) : weight * cast(loss_of_(batch), float32); });
     empty_cache(device_);  // No step needs the sizes of its FP32 pass.
@@ -270,7 +312,7 @@ class Trainer {
   /// It follows a step, so that it shows what the step promoted or, if that failed, where.
   void trace_once(std::int64_t step) {
     if (!options_.on_trace || !writer_ || std::exchange(has_traced_, true)) return;
-    options_.on_trace(trace_of(step, (options_.batch + world_.size() - 1) / world_.size()));
+    options_.on_trace(trace_of(step, (batch_that_fits() + world_.size() - 1) / world_.size()));
   }
 
   void write_report(const std::string& status) {
@@ -278,12 +320,14 @@ class Trainer {
     if (is_well && progress_.step > 0 && launched_ == progress_.step && writer_->wants_trace()) {
       writer_->set_trace([&] {
         try {
-          return trace_of(progress_.step - 1, 4);  // A few examples show the dtypes and magnitudes.
+          // A few examples show the dtypes and magnitudes, and take less memory in FP32 than the step did.
+          return trace_of(progress_.step - 1, std::clamp<std::int64_t>(batch_that_fits() / 4, 1, 4));
         } catch (const Error&) {
           return amp::Trace();  // A loss may take only whole batches. The report then has no table.
         }
       });
     }
+    writer_->set_memory_measures(memory_measures());
     writer_->write_report(status, progress_);
   }
 
@@ -333,6 +377,7 @@ class Trainer {
   std::int64_t launched_ = 0;
   std::optional<optim::StepResult> latest_;
   bool has_traced_ = false;
+  std::string told_of_memory_;
   double busy_seconds_ = 0;
   double examples_seen_ = 0;
 };

@@ -114,7 +114,8 @@ std::int64_t count_steps(const Dataset& data, const FitOptions& options);
 
 /// Trains on the model's device, and on all the ranks that a launcher started. It writes the weights, the state to
 /// resume from, the metrics and a report. An exception from the data, the loss or a measure is passed on once the last
-/// step has been saved. It also throws if every step was skipped.
+/// step has been saved. It also throws if every step was skipped. If memory runs out it recomputes activations, and
+/// then splits the batches where that gives the same update. Of a model with LoRA it saves only the adapter.
 FitResult fit(nn::Module& model, optim::Optimizer& optimizer, const LossOf& loss_of, const Dataset& data,
               const FitOptions& options = {});
 /// The same in a folder that was claimed earlier, in place of `out` and `resume`.

@@ -1,7 +1,8 @@
 #include "halfstep/apps/train/validation.h"
 
-#include "halfstep/amp/module_tree.h"
+#include "halfstep/apps/train/batch_splitting.h"
 #include "halfstep/apps/train/data_loader.h"
+#include "halfstep/apps/train/eval_mode.h"
 #include "halfstep/apps/train/interrupt.h"
 #include "halfstep/apps/train/run/run_format.h"
 #include "halfstep/autograd/ops/cast.h"
@@ -10,25 +11,6 @@
 namespace halfstep::train {
 namespace {
 
-/// Afterwards each module has its own mode back, so a part that is kept in eval mode stays so.
-class EvalMode {
- public:
-  explicit EvalMode(nn::Module& model) {
-    for_each_module(*model.tree(), [&](const std::string& /*path*/, detail::ModuleTree& module) {
-      if (module.training) were_training_.push_back(&module);
-    });
-    model.eval();
-  }
-  EvalMode(const EvalMode&) = delete;
-  EvalMode& operator=(const EvalMode&) = delete;
-  ~EvalMode() {
-    for (detail::ModuleTree* module : were_training_) set_training(*module, true);
-  }
-
- private:
-  std::vector<detail::ModuleTree*> were_training_;
-};
-
 Validation score_batches(const Dataset& data, const amp::MixedPrecision& amp, const LossOf& loss_of,
                          const FitOptions& options, Device device) {
   const std::int64_t batches = (data.size + options.batch - 1) / options.batch;
@@ -36,17 +18,22 @@ Validation score_batches(const Dataset& data, const amp::MixedPrecision& amp, co
   double loss = 0;
   double terms = 0;
   Measures sums;
+  std::int64_t most = options.batch;
   for (std::int64_t i = 0; i < batches; ++i) {
     check_interrupt();
     for (const Examples& own : loader.own_batches(i)) {
-      Batch batch = loader.batch(i, 0);
-      for (Tensor& tensor : batch) tensor = to(tensor, device);
-      loss += loader.count_terms(own) * amp.run([&] { return loss_of(batch); }).item();
-      terms += loader.count_terms(own);
-      if (!options.measures) continue;
-      for (const auto& [name, mean] : amp.run([&] { return options.measures(batch); })) {
-        sums[name] += mean * static_cast<double>(own.size());
-      }
+      const Batch whole = loader.batch(i, 0);
+      const auto score = [&](std::int64_t first, std::int64_t count) {
+        Batch batch = count == std::ssize(own) ? whole : part_of(whole, first, count);
+        for (Tensor& tensor : batch) tensor = to(tensor, device);
+        const double mean_loss = amp.run([&] { return loss_of(batch); }).item();
+        const Measures means = options.measures ? amp.run([&] { return options.measures(batch); }) : Measures();
+        const double own_terms = loader.count_terms({own.begin() + first, own.begin() + first + count});
+        loss += own_terms * mean_loss;
+        terms += own_terms;
+        for (const auto& [name, mean] : means) sums[name] += mean * static_cast<double>(count);
+      };
+      has_rows(whole, own) ? void(most = in_batches(std::ssize(own), most, score)) : score(0, std::ssize(own));
     }
   }
   const optim::World world = optim::World::join();
@@ -64,6 +51,7 @@ Validation score_batches(const Dataset& data, const amp::MixedPrecision& amp, co
 
 Validation run_validation(nn::Module& model, const amp::MixedPrecision& amp, const LossOf& loss_of,
                           const FitOptions& options, Device device) {
+  empty_cache(device);  // It has no use for the gradients' blocks.
   const NoGrad no_grad;
   const detail::RngGuard same_draws;  // How often a run validates must not change its weights.
   const EvalMode eval(model);

@@ -3,16 +3,23 @@
 //
 // In training the cache only remembers what the tape or an optimizer keeps alive. Under NoGrad there is no tape, and
 // the cache itself holds the copies of weights until the guard ends.
+//
+// Copies of all the weights would make 16 bits take more memory than FP32. So the tape saves the weight itself, which
+// costs nothing, and the backward pass casts it again.
 #pragma once
 
 #include <memory>
 
+#include "halfstep/autograd/tape.h"
 #include "halfstep/core/tensor.h"
 
 namespace halfstep::detail {
 
 /// The data of `tensor` as `dtype`.
 Tensor cached_cast(const Tensor& tensor, DType dtype);
+
+/// What the tape saves in place of `tensor`, if that views a weight's copy which is better made again.
+std::optional<Saved> saved_as_its_weight(const Tensor& tensor);
 
 /// The dtype that a recorded op outside any checkpoint cast this parameter's present values to, if one did.
 std::optional<DType> dtype_in_training(const Tensor& parameter);

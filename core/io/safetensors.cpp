@@ -13,6 +13,7 @@
 #include "halfstep/core/io/file.h"
 #include "halfstep/core/io/json.h"
 #include "halfstep/core/io/widen.h"
+#include "halfstep/core/layout.h"
 
 namespace halfstep {
 namespace {
@@ -160,10 +161,13 @@ void save(const std::string& path, const StateDict& state) {
   };
   write_header();
   for (const auto& [name, tensor] : tensors) {
-    const detail::Storage bytes(Device::cpu(), static_cast<std::size_t>(tensor.numel() * size_of(tensor.dtype())));
-    tensor.copy_to_host(bytes.data(), tensor.dtype());
-    file.write(bytes.data(), bytes.bytes());
-    checksum.add({static_cast<const char*>(bytes.data()), bytes.bytes()});
+    const bool is_ready = tensor.device().is_cpu() && detail::same_layout(tensor.shape(), tensor.strides(),
+                                                                          detail::contiguous_strides(tensor.shape()));
+    const Tensor rows = is_ready ? tensor : detail::empty(tensor.shape(), tensor.dtype(), Device::cpu());
+    if (!is_ready) tensor.copy_to_host(rows.data(), tensor.dtype());
+    const std::string_view bytes(static_cast<const char*>(rows.data()), tensor.numel() * size_of(tensor.dtype()));
+    file.write(bytes.data(), bytes.size());
+    checksum.add(bytes);
   }
   file.rewind();
   write_header();
@@ -171,28 +175,35 @@ void save(const std::string& path, const StateDict& state) {
 }
 
 StateDict load(const std::string& path) {
+  StateDict state;
+  detail::load_each(path, [&](const std::string& name, Tensor tensor) { state[name] = std::move(tensor); });
+  return state;
+}
+
+void detail::load_each(const std::string& path, const TensorReader& take) {
   std::ifstream file = detail::open_for_reading(path);
   try {
     const auto size = static_cast<std::int64_t>(std::filesystem::file_size(path));
-    Json header = read_header(file, size);
+    nlohmann::json header = read_header(file, size);
     const std::optional<std::string> expected = take_checksum(header);
     detail::Checksum checksum;
     if (expected) checksum.add(header.dump());
-    StateDict state;
     for (const Entry& entry : read_entries(header, size - file.tellg())) {
-      const Tensor tensor = detail::empty(entry.shape, entry.dtype, Device::cpu());
+      Tensor tensor = detail::empty(entry.shape, entry.dtype, Device::cpu());
       file.read(static_cast<char*>(tensor.data()), entry.end - entry.begin);
       require(file.good(), "tensor '{}' could not be read to its end", entry.name);
       const std::string_view bytes(static_cast<char*>(tensor.data()), entry.end - entry.begin);
       if (expected) checksum.add(bytes);
-      state[entry.name] = entry.narrow.empty() ? tensor
-                                               : detail::widen_integers(bytes, std::stoi(entry.narrow.substr(1)) / 8,
-                                                                        entry.narrow[0] == 'I', entry.shape);
+      if (!entry.narrow.empty()) {
+        tensor = widen_integers(bytes, std::stoi(entry.narrow.substr(1)) / 8, entry.narrow[0] == 'I', entry.shape);
+      }
+      take(entry.name, std::move(tensor));
     }
     require(!expected || expected == checksum_text(checksum),
             "it is damaged: its checksum is wrong. Use another copy or, if you edited it, remove {} from its metadata.",
             checksum_key);
-    return state;
+  } catch (const OutOfMemory&) {
+    throw;
   } catch (const Error& error) {
     fail("{}: {}", path, error.what());
   }

@@ -79,7 +79,8 @@ std::string T5::generation_config(const GenerateOptions& options) const {
   Json config = {{"decoder_start_token_id", options_.decoder_start_token_id},
                  {"pad_token_id", options_.pad_token_id},
                  {"eos_token_id", Json::parse(this->config())["eos_token_id"]}};
-  if (!options.end_tokens.empty()) config["eos_token_id"] = options.end_tokens;
+  if (options.end_tokens.size() == 1) config["eos_token_id"] = options.end_tokens[0];
+  if (options.end_tokens.size() > 1) config["eos_token_id"] = options.end_tokens;
   // transformers objects to a key that has no effect, so only those that differ from its defaults are written.
   Json usual;
   const GenerateOptions defaults{.max_length = 0};

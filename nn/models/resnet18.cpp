@@ -82,6 +82,8 @@ ResNet18::ResNet18(const ResNet18Options& options)
       conv1_(options.small_stem ? convolution(3, 64, 3, 1) : convolution(3, 64, 7, 2)),
       bn1_(64),
       fc_(512, options.classes) {
+  place_own_checkpoints();
+  recompute(options.recompute);
   add("conv1", conv1_);
   add("bn1", bn1_);
   std::int64_t inputs = 64;
@@ -107,8 +109,8 @@ Tensor ResNet18::stem(const Tensor& images) const {
 
 Tensor ResNet18::forward(const Tensor& images) const {
   const Scope scope(*this);
-  Tensor x = options_.recompute ? checkpoint(&ResNet18::stem, this, images) : stem(images);
-  for (const auto& stage : stages_) x = (*stage)(x, options_.recompute);
+  Tensor x = recomputes() ? checkpoint(&ResNet18::stem, this, images) : stem(images);
+  for (const auto& stage : stages_) x = (*stage)(x, recomputes());
   return fc_(mean(x, {2, 3}));
 }
 

@@ -39,6 +39,8 @@ T5Options checked(T5Options o) {
   within("decoder_start_token_id", o.decoder_start_token_id, 0, o.vocab_size - 1);
   require_fraction("T5", "dropout_rate", o.dropout_rate);
   require_not_negative("T5", "layer_norm_epsilon", o.layer_norm_epsilon);
+  require(is_16_bit(o.linear_dtype) || o.linear_dtype == float32, "T5: linear_dtype must have 16 or 32 bits, got {}",
+          o.linear_dtype);
   t5::activation_of(o);
   return o;
 }
@@ -68,7 +70,10 @@ struct T5::Parts {
   /// A module even when it is tied and owns nothing, so that a policy can name it.
   class Head : public Layer<Head> {
    public:
-    Head(const Tensor& weight, bool is_tied) : weight_(is_tied ? weight : add_parameter("weight", weight)) {}
+    Head(const Tensor& weight, bool is_tied) : weight_(is_tied ? weight : add_parameter("weight", weight)) {
+      place_own_checkpoints();
+    }
+    using Module::recomputes;
 
     Tensor forward(const Tensor& x) const { return linear(x, weight_); }
 
@@ -78,10 +83,11 @@ struct T5::Parts {
 
   Parts(const T5Options& o, t5::Initialiser initial)
       : options(o),
-        shared(initial(o.vocab_size, o.d_model, 1)),
+        shared(initial.wide()(o.vocab_size, o.d_model, 1)),
         encoder(o, initial, false),
         decoder(o, initial, true),
-        head(o.tie_word_embeddings ? shared.weight : initial(o.vocab_size, o.d_model, 1), o.tie_word_embeddings) {}
+        head(o.tie_word_embeddings ? shared.weight : initial.wide()(o.vocab_size, o.d_model, 1),
+             o.tie_word_embeddings) {}
 
   t5::Source encode(const Tensor& ids) const {
     check_tokens("the source", ids, ids);
@@ -89,9 +95,10 @@ struct T5::Parts {
     return {encoder(shared(ids), t5::Source{{}, visible}), visible};
   }
 
+  /// What the head reads.
   Tensor decode(const Tensor& ids, const t5::Source& source, t5::Cache* cache) const {
     const Tensor x = decoder(shared(ids), source, cache);
-    return head(options.scale_decoder_outputs ? x / std::sqrt(static_cast<double>(options.d_model)) : x);
+    return options.scale_decoder_outputs ? x / std::sqrt(static_cast<double>(options.d_model)) : x;
   }
 
   const T5Options& options;
@@ -104,11 +111,13 @@ struct T5::Parts {
 T5::T5(const T5Options& options) : T5(options, true) {}
 
 T5::T5(T5Options options, bool draw_weights)
-    : options_(checked(std::move(options))), parts_(std::make_unique<Parts>(options_, t5::Initialiser{draw_weights})) {
+    : options_(checked(std::move(options))),
+      parts_(std::make_unique<Parts>(options_, t5::Initialiser{draw_weights, options_.linear_dtype})) {
   add("shared", parts_->shared);
   add("encoder", parts_->encoder);
   add("decoder", parts_->decoder);
   add("lm_head", parts_->head);
+  recompute(options_.recompute);
 }
 
 T5::~T5() = default;
@@ -117,15 +126,19 @@ Tensor T5::forward(const Tensor& source, const Tensor& decoder_input) const {
   const Scope scope(*this);
   const t5::Source encoded = parts_->encode(source);
   check_tokens("the decoder's input", decoder_input, source);
-  return parts_->decode(decoder_input, encoded, nullptr);
+  return parts_->head(parts_->decode(decoder_input, encoded, nullptr));
 }
 
 Tensor T5::loss(const Tensor& source, const Tensor& labels, const CrossEntropyOptions& options) const {
+  const Scope scope(*this);
   check_tokens("the labels", labels, source);
   const Tensor start = full({labels.size(0), 1}, static_cast<double>(options_.decoder_start_token_id),
                             {.dtype = int64, .device = labels.device()});
   const Tensor earlier = slice(where(labels == options.ignore_index, options_.pad_token_id, labels), 1, 0, -1);
-  return cross_entropy(transpose((*this)(source, cat({start, earlier}, 1)), 1, 2), labels, options);
+  const t5::Source encoded = parts_->encode(source);
+  const Tensor features = parts_->decode(cat({start, earlier}, 1), encoded, nullptr);
+  const auto head = [this](const Tensor& rows) { return parts_->head(rows); };
+  return chunked_cross_entropy(head, features, labels, options, {.recompute = parts_->head.recomputes()});
 }
 
 std::vector<std::vector<std::int64_t>> T5::generate(const Tensor& source, const GenerateOptions& options) {
@@ -149,7 +162,7 @@ std::vector<std::vector<std::int64_t>> T5::generate(const Tensor& source, const 
       encoded.visible = index_select(encoded.visible, 0, on_device(step.sentences));
     }
     if (!step.parents.empty()) cache.keep_beams(on_device(step.parents));
-    return squeeze(parts_->decode(unsqueeze(on_device(step.tokens), 1), encoded, &cache), 1);
+    return squeeze(parts_->head(parts_->decode(unsqueeze(on_device(step.tokens), 1), encoded, &cache)), 1);
   };
   auto answers = detail::beam_search({source.size(0), options_.decoder_start_token_id, chosen}, next_logits);
   // Any other end token, such as a full stop, is part of the answer.

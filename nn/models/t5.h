@@ -43,6 +43,9 @@ struct T5Options {
   std::optional<std::string> dense_act_fn = {};
   /// If a config's `eos_token_id` is a list, the rest of it.
   std::vector<std::int64_t> other_eos_token_ids = {};
+  /// Of the attention and feed-forward matrices. 16 bits suit those that will be frozen, and need Autocast or
+  /// `add_lora`.
+  DType linear_dtype = float32;
 };
 
 T5Options read_t5_config(const std::string& path);
@@ -62,6 +65,7 @@ class T5 : public Layer<T5> {
 
   /// From a folder with config.json and model.safetensors or its shards, or a safetensors file beside a config.json.
   static std::unique_ptr<T5> load(const std::string& path, const T5LoadOptions& options = {});
+  /// It takes over the tensors that nothing else holds, with no copy.
   /// The head is untied exactly when the weights hold an `lm_head.weight` that differs from the embedding.
   static std::unique_ptr<T5> from_weights(T5Options options, StateDict weights);
   /// Writes config.json and model.safetensors.

@@ -10,6 +10,7 @@
 #include "halfstep/core/io/safetensors.h"
 #include "halfstep/core/io/shards.h"
 #include "halfstep/nn/models/t5.h"
+#include "halfstep/nn/module_state.h"
 
 namespace halfstep::nn {
 namespace {
@@ -127,7 +128,7 @@ std::unique_ptr<T5> T5::from_weights(T5Options options, StateDict weights) {
   untangle(weights);
   options.tie_word_embeddings = !weights.contains("lm_head.weight");
   std::unique_ptr<T5> model(new T5(std::move(options), false));
-  model->load_state_dict(weights);
+  detail::adopt_state(*model, std::move(weights));
   return model;
 }
 
@@ -146,7 +147,7 @@ std::string T5::config() const {
 void T5::save(const std::string& folder) const {
   detail::make_folder(folder);
   detail::write_file(fs::path(folder) / "config.json", config());
-  halfstep::save(fs::path(folder) / "model.safetensors", state_dict());
+  halfstep::save(fs::path(folder) / "model.safetensors", detail::live_state(*this));
 }
 
 }  // namespace halfstep::nn

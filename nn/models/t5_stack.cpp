@@ -35,7 +35,8 @@ class Attention : public Layer<Attention> {
     add("v", v_);
     add("o", o_);
     if (!has_bias) return;
-    add("relative_attention_bias", bias_.emplace(initial(o.relative_attention_num_buckets, o.num_heads, o.d_model)));
+    add("relative_attention_bias",
+        bias_.emplace(initial.wide()(o.relative_attention_num_buckets, o.num_heads, o.d_model)));
   }
 
   /// x looks at `other`, or at itself if that is undefined.
@@ -113,8 +114,9 @@ class Residual : public Layer<Residual<Inner>> {
   Residual(const char* name, const T5Options& o, const Arguments&... arguments)
       : inner(o, arguments...),
         norm_(o.d_model, {.eps = o.layer_norm_epsilon, .feeds_matmul = true}),
-        dropout_(o.dropout_rate),
-        recompute_(o.recompute) {
+        dropout_(o.dropout_rate) {
+    this->place_own_checkpoints();
+    this->recompute(o.recompute);
     this->add(name, inner);
     this->add("layer_norm", norm_);
   }
@@ -122,7 +124,7 @@ class Residual : public Layer<Residual<Inner>> {
   template <class... Arguments>
   Tensor forward(const Tensor& x, const Arguments&... arguments) const {
     const auto branch = [this](const Tensor& input, const auto&... rest) { return inner(norm_(input), rest...); };
-    const Tensor y = recompute_ ? checkpoint(branch, x, arguments...) : branch(x, arguments...);
+    const Tensor y = this->recomputes() ? checkpoint(branch, x, arguments...) : branch(x, arguments...);
     return add_dropout(x, y, dropout_, this->is_training());
   }
 
@@ -131,7 +133,6 @@ class Residual : public Layer<Residual<Inner>> {
  private:
   nn::RMSNorm norm_;
   double dropout_;
-  bool recompute_;
 };
 
 namespace {
@@ -229,8 +230,8 @@ std::int64_t bucket_of(std::int64_t distance, bool is_decoder, const T5Options& 
 }
 
 Tensor Initialiser::operator()(std::int64_t rows, std::int64_t columns, std::int64_t inverse_variance) const {
-  if (!draws) return empty({rows, columns}, float32, Device::cpu());
-  return randn({rows, columns}) / std::sqrt(static_cast<double>(inverse_variance));
+  if (!draws) return alias(empty({}, dtype, Device::cpu()), {rows, columns}, {0, 0});
+  return cast(randn({rows, columns}) / std::sqrt(static_cast<double>(inverse_variance)), dtype);
 }
 
 void Cache::keep_beams(const Tensor& rows) {

@@ -13,11 +13,14 @@ namespace halfstep::detail::t5 {
 /// "relu", "gelu", "gelu_new" or "silu". It throws for any other.
 std::string activation_of(const nn::T5Options& options);
 
-/// Makes weights: normal ones or, for a model that is about to be loaded, uninitialised ones.
+/// Makes weights: normal ones or, for a model that is about to be loaded, ones that have only a shape.
 struct Initialiser {
   Tensor operator()(std::int64_t rows, std::int64_t columns, std::int64_t inverse_variance) const;
 
+  Initialiser wide() const { return {draws, float32}; }
+
   bool draws;
+  DType dtype;
 };
 
 /// What an attention layer has already worked out during generation: (rows, H, tokens, K).

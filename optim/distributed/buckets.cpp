@@ -22,7 +22,7 @@ Buckets::Buckets(const optim::World& world, const std::vector<Tensor>& parameter
            widened(parameters[end].dtype()) == dtype) {
       size += room_for(end++);
     }
-    const Tensor bucket = zeros_with_strides({size}, dtype, device);
+    const Tensor bucket = counted_as(&MemoryUse::gradients, zeros_with_strides({size}, dtype, device));
     std::int64_t offset = 0;
     for (std::size_t i = first; i < end; offset += room_for(i++)) {
       const Tensor& p = parameters[i];

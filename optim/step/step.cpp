@@ -5,7 +5,7 @@
 //   3. the mean over the ranks
 //   4. the check, the clipping and the update, or the skip
 //   5. the status
-//   6. recovery from an overflow that no scale can cure
+//   6. recovery from an overflow that no scale can cure, and from running out of memory
 //
 // The host waits for nothing before 6, so a GPU can record 1 to 4 as a graph. A bad step is skipped whole, so recovery
 // has nothing to undo.
@@ -31,8 +31,9 @@ StepResult Optimizer::step(const amp::MixedPrecision& amp, const std::vector<dou
                            const std::function<Tensor(std::size_t)>& loss_of) {
   const detail::StepWork work{detail::Snapshot(), weights, loss_of};
   Step step(*this, amp);
-  step.launch(work);
-  return step.finish(Step::status(*core_), work);
+  step.within_memory([&] { step.launch(work); });
+  const StepResult first = Step::status(*core_);
+  return step.within_memory([&] { return step.finish(first, work); });
 }
 
 StepResult Optimizer::step(const amp::MixedPrecision& amp, const std::function<Tensor()>& loss_of) {
@@ -67,7 +68,8 @@ void Step::launch(const StepWork& work) {
     for (std::size_t i = 0; i < work.weights.size(); ++i) {
       const amp::Autocast autocast = amp_.autocast();
       const Tensor loss = work.result_of(i);
-      backward(loss, {optimizer_}, {.weight = work.weights[i], .last = i + 1 == work.weights.size()});
+      backward(loss, {optimizer_}, {.weight = work.weights[i], .last = i + 1 == work.weights.size()},
+               /*can_undo=*/true);
       const ContextGuard plain({.recording = false});
       const Tensor share = work.weights[i] == 1 ? detach(loss) : work.weights[i] * cast(loss, widened(loss.dtype()));
       total = total.defined() ? total + share : share;
@@ -106,6 +108,25 @@ void require_autocast(const Pass& pass, const std::string& optimizer) {
           optimizer);
 }
 
+/// 16-bit copies of the weights cost half of what the weights do. With activations of 1.5 times that in 16 bits, which
+/// FP32 would double, the step is still no larger than in FP32, at its start or when all the gradients are there.
+void decide_on_copies(OptimizerCore& core, const Pass& pass) {
+  if (core.keeps_copies) return;
+  std::unordered_set<const Storage*> seen;
+  std::int64_t activations = 0;
+  pass.runs_any([&](const Node& node) {
+    for (const Saved& saved : node.saved) {
+      if (!saved.data.defined() || !is_16_bit(saved.data.dtype())) continue;
+      const Storage* storage = saved.data.impl().storage.get();
+      if (storage->use() == &MemoryUse::activations && seen.insert(storage).second) activations += saved.data.numel();
+    }
+    return false;
+  });
+  std::int64_t weights = 0;
+  for (const Slot& slot : core.slots) weights += slot.parameter.numel();
+  if (activations > 0) core.keeps_copies = !core.is_lean && 2 * activations >= 3 * weights;
+}
+
 /// How the pass is scaled, given the optimizers that will differentiate it.
 ScaledRun plan_scaling(const Pass& pass, const OptimizerCore& first, const std::vector<Optimizer*>& second_order,
                        const optim::BackwardOptions& options) {
@@ -126,7 +147,8 @@ ScaledRun plan_scaling(const Pass& pass, const OptimizerCore& first, const std::
 
 }  // namespace
 
-void Step::backward(const Tensor& loss, const Optimizers& optimizers, const optim::BackwardOptions& options) {
+void Step::backward(const Tensor& loss, const Optimizers& optimizers, const optim::BackwardOptions& options,
+                    bool can_undo) {
   require(!optimizers.empty(), "backward: needs at least one optimizer");
   const OptimizerCore& first = optimizers[0].get().core();
   check_loss(loss, first, options);
@@ -142,7 +164,17 @@ void Step::backward(const Tensor& loss, const Optimizers& optimizers, const opti
   Pass pass("backward", {loss}, targets.list());
   if (first.expects_autocast) require_autocast(pass, first.options.name);
 
+  for (const Optimizer& optimizer : optimizers) decide_on_copies(optimizer.core(), pass);
   ScaledRun run = plan_scaling(pass, first, second_order, options);
+  run.lean = std::ranges::all_of(optimizers, [](const Optimizer& optimizer) { return optimizer.core().is_lean; });
+  if (can_undo) {
+    run.on_unscaled = [&](std::size_t target, Tensor& gradient) {
+      Tensor& total = pass.targets()[target].node->grad;
+      if (!total.defined()) return;
+      add_to_total(total, gradient);
+      gradient = total;
+    };
+  }
   // Only one optimizer's gradients leave while the pass runs, so that all ranks send theirs in the same order.
   if (first.reducer && options.last) {
     first.reducer->begin();
@@ -156,7 +188,8 @@ void Step::backward(const Tensor& loss, const Optimizers& optimizers, const opti
     const ScaledRun again{.scaled = run.scaled,
                           .retain_graph = options.retain_graph || optimizer != second_order.back(),
                           .scales_each_op = run.scales_each_op,
-                          .lift = lift};
+                          .lift = lift,
+                          .lean = run.lean};
     curvatures[optimizer] = core.curvature->estimate(core.slots, targets.share_of(core, gradients), optimizer->steps(),
                                                      again, std::bind_front(&Optimizer::estimate_curvature, optimizer));
   }
@@ -184,8 +217,9 @@ namespace {
 std::vector<optim::Update> collect_updates(OptimizerCore& core, double lr) {
   std::vector<optim::Update> updates;
   for (Slot& slot : core.slots) {
-    const Tensor gradient = slot.parameter.grad();
+    Tensor gradient = slot.parameter.grad();
     if (!gradient.defined()) continue;
+    if (!core.is_lean) gradient = cast(gradient, widened(gradient.dtype()));  // A lean one may share the parameter.
     updates.push_back(
         {slot.parameter, alias(gradient), lr * slot.lr_factor, slot.weight_decay, slot.curvature, &slot, &core});
     require(gradient.device() == updates[0].gradient.device(),
@@ -247,7 +281,12 @@ void Step::update(Optimizer& optimizer, const Tensor& loss) {
     const Tensor applied =
         core.options.capturable ? core.step.field(offsetof(kernels::StepState, applied)) != 0 : Tensor();
     const ContextGuard gated({.recording = false, .write_if = applied.defined() ? &applied : nullptr});
-    OptimizerCore::on_master_weights(updates, [&] { optimizer.update(updates); });
+    try {
+      OptimizerCore::on_master_weights(updates, [&] { optimizer.update(updates); });
+    } catch (const OutOfMemory& error) {
+      if (core.is_fused) throw;  // It allocates before it writes, so the step can be taken again.
+      fail("{}: its update was cut short, and some weights may have moved: {}", core.options.name, error.what());
+    }
     core.require_state_written();
   }
   optimizer.zero_grad();
@@ -298,6 +337,13 @@ StepResult Step::status(OptimizerCore& core) {
 }
 
 // 6. Recovery.
+
+// Neither measure changes a bit of the result. Ranks cannot take a step again, since the others are waiting within it.
+bool Step::make_room() {
+  if (optimizer_.core().reducer) return false;
+  const bool had_copies = optimizer_.core().drop_copies();
+  return amp_.impl().start_recomputing() || had_copies;
+}
 
 StepResult Step::finish(const StepResult& result, const StepWork& work) {
   OptimizerCore& core = optimizer_.core();

@@ -37,12 +37,9 @@ class StepGraph::Impl {
     const std::optional<Inputs> whole = gather(weights, batch_of);
     unreported_ = finish();
     const StepWork work = whole ? work_on(*whole) : work_as_needed(weights, batch_of);
-    Captured* captured = whole ? graph_for(*whole) : nullptr;
-    if (captured != nullptr && captured->uses++ % check_every != 0) {
-      replay(*captured, whole->tensors);
-    } else {
-      step_.launch(captured != nullptr ? watched_work_on(*whole, *captured) : work);
-    }
+    const std::int64_t generation = core().generation;
+    step_.within_memory([&] { launch(whole, work); });
+    if (generation != core().generation) drop_graphs();
     known_ = circumstances();
     pending_ = {Step::status(core()), work};
     return std::exchange(unreported_, std::nullopt);
@@ -50,7 +47,8 @@ class StepGraph::Impl {
 
   std::optional<StepResult> finish() {
     const auto pending = std::exchange(pending_, std::nullopt);
-    return pending ? step_.finish(pending->first, pending->second) : std::exchange(unreported_, std::nullopt);
+    if (!pending) return std::exchange(unreported_, std::nullopt);
+    return step_.within_memory([&] { return step_.finish(pending->first, pending->second); });
   }
 
   std::int64_t replays() const { return replays_; }
@@ -85,6 +83,20 @@ class StepGraph::Impl {
     if (device().is_cpu() || !options_.capture) return false;
     if (core().reducer) return tell("the ranks agree on the host in each step");
     return core().is_fused || core().options.capturable || tell("the optimizer's options do not say .capturable");
+  }
+
+  void launch(const std::optional<Inputs>& whole, const StepWork& work) {
+    Captured* captured = whole ? graph_for(*whole) : nullptr;
+    if (captured != nullptr && captured->uses++ % check_every != 0) return replay(*captured, whole->tensors);
+    try {
+      return step_.launch(captured != nullptr ? watched_work_on(*whole, *captured) : work);
+    } catch (const OutOfMemory&) {
+      const bool had_pool = pool_.has_value();
+      drop_graphs();
+      if (!had_pool) throw;
+    }
+    options_.capture = tell("the graphs held memory that a step needed");
+    step_.launch(work);
   }
 
   /// Nothing, if the micro-batches are better fetched one at a time.

@@ -136,6 +136,29 @@ void generation() {
         Stop::when_sure);
 }
 
+void memory(hs::nn::Module& model, const hs::amp::MixedPrecision& amp, const hs::Tensor& x) {
+  const hs::MemoryUse use = hs::memory_stats().at_peak;
+  touch(use.total(), use.weights, use.gradients, use.optimizer_state, use.activations, use.workspaces, use.cache,
+        hs::memory_stats().now, hs::amp::Trace().memory, hs::OutOfMemory(""), amp.is_recomputing(),
+        hs::optim::AdamWOptions{.lean = true}, hs::nn::T5Options{.linear_dtype = hs::bfloat16},
+        hs::chunked_cross_entropy({}, x, x, {}, hs::ChunkOptions{.rows = 1, .recompute = true}),
+        hs::train::in_batches(1, 1, {}));
+  model.recompute();
+  hs::nn::add_lora(model,
+                   hs::nn::LoraOptions{.rank = 1, .alpha = 1, .targets = hs::nn::Globs("").all, .base_model = ""});
+  hs::nn::save_lora(model, "");
+  hs::nn::merge_lora(model);
+  hs::nn::load_lora(model, "");
+  touch(hs::nn::has_lora(model), hs::nn::read_lora_base(""));
+
+  struct Own : hs::nn::Module {
+    Own() {
+      place_own_checkpoints();
+      touch(recomputes());
+    }
+  };
+}
+
 void readers() {
   namespace data = hs::data;
   const data::TableOptions table{.encoding = "", .delimiter = ',', .quoted = true, .keep_rows = false};

@@ -179,7 +179,7 @@ TEST_CASE("the allocator counts live and peak bytes, and gives its cache back", 
 TEST_CASE("running out of memory is an error that says what to do", "[device]") {
   FOR_EACH_DEVICE();
   check_error([&] { hs::zeros({1 << 22, 1 << 22}, {.device = device}); },
-              {"out of memory on " + to_string(device), "MiB", "smaller batch"});
+              {"out of memory on " + to_string(device), "GiB more", "smaller batch"});
   check_error([&] { hs::zeros({1LL << 40, 1LL << 40}, {.device = device}); }, {"out of memory"});
   CHECK(hs::ones({}, {.device = device}).item() == 1);
 }

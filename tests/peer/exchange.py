@@ -5,7 +5,6 @@ class folders under validation and test.
 """
 
 import json
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
@@ -13,24 +12,14 @@ from pathlib import Path
 import pandas as pd
 import timm
 import torch
+from checks import check, failures, output_of
 from PIL import Image
 from rouge_score.rouge_scorer import RougeScorer
 from transformers import AutoTokenizer, T5ForConditionalGeneration
 
-RUN, PAIRS, PHOTOS = sys.argv[1], Path(sys.argv[2]), Path(sys.argv[3])
+PAIRS, PHOTOS = Path(sys.argv[2]), Path(sys.argv[3])
 PREFIX = "translate English to German: "
 TRAIN, TEST = ((PAIRS / f"{split}.tsv").read_text().splitlines() for split in ("train", "test"))
-failures = []
-
-
-def check(passed, line):
-    print(line if passed else f"FAILED {line}", flush=True)
-    if not passed:
-        failures.append(line)
-
-
-def output_of(*arguments):
-    return subprocess.run([RUN, *map(str, arguments)], check=True, capture_output=True, text=True).stdout
 
 
 def ours(*arguments):

@@ -4,7 +4,6 @@ RUN is the checkout's `run` script, and PAIRS.tsv has at least 100 English and G
 """
 
 import json
-import subprocess
 import sys
 import tempfile
 import time
@@ -12,25 +11,14 @@ from pathlib import Path
 
 import sacrebleu
 import torch
+from checks import check, failures, output_of
 from huggingface_hub import hf_hub_download
 from transformers import AutoTokenizer, T5ForConditionalGeneration
 
-RUN = sys.argv[1]
 PAIRS = [line.split("\t") for line in Path(sys.argv[2]).read_text().splitlines()]
 PREFIX = "translate English to German: "
 SOURCES, TARGETS = zip(*PAIRS[:100], strict=True)
 LONGEST = 64
-failures = []
-
-
-def check(passed, line):
-    print(line if passed else f"FAILED {line}", flush=True)
-    if not passed:
-        failures.append(line)
-
-
-def output_of(*arguments):
-    return subprocess.run([RUN, *map(str, arguments)], check=True, capture_output=True, text=True).stdout
 
 
 def ours(command, weights, *flags):

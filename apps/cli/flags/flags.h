@@ -57,6 +57,7 @@ struct OptimizerFlags {
   std::optional<std::int64_t> block_size = {};
   std::optional<std::int64_t> probes = {};
   std::optional<std::int64_t> update_every = {};
+  bool lean = false;
 };
 
 struct PrecisionFlags {
@@ -68,6 +69,12 @@ struct PrecisionFlags {
   std::optional<std::string> loss_scale = {};
   std::optional<double> init_scale = {};
   std::optional<std::int64_t> growth_interval = {};
+};
+
+struct LoraFlags {
+  std::optional<std::int64_t> rank = {};
+  std::optional<double> alpha = {};
+  std::vector<std::string> targets = {};
 };
 
 /// What is not given is as the weights' generation_config.json says.
@@ -91,6 +98,7 @@ struct Flags {
   std::map<std::string, std::string> saved;
   std::string device = "auto";
   std::optional<int> threads;
+  std::optional<double> memory_limit;
   bool deterministic = false;
   bool no_graph = false;
   bool profile = false;
@@ -107,6 +115,7 @@ struct Flags {
   bool resume = false;
   std::vector<std::string> files;
   std::string workload;
+  std::optional<std::int64_t> tokens;
 
   std::optional<std::int64_t> batch;
   std::int64_t accumulate = 1;
@@ -123,6 +132,7 @@ struct Flags {
   std::optional<double> label_smoothing;
   std::vector<std::string> freeze;
   bool recompute = false;
+  LoraFlags lora;
 
   data::ImageOptions images;
   std::optional<std::int64_t> image_size;

@@ -72,6 +72,36 @@ void add_machine(CLI::App& command, Flags& flags) {
   command.add_flag("--json", flags.json, "Print the result as one JSON value");
 }
 
+void add_memory_limit(CLI::App& command, Flags& flags) {
+  const std::map<std::string, double> units = {{"b", 1},        {"kb", 1e3},    {"mb", 1e6},   {"gb", 1e9},
+                                               {"k", 0x1p10},   {"m", 0x1p20},  {"g", 0x1p30}, {"kib", 0x1p10},
+                                               {"mib", 0x1p20}, {"gib", 0x1p30}};
+  const auto set = [&flags, units](std::string text) {
+    try {
+      const std::string fault = CLI::AsNumberWithUnit(units)(text);
+      flags.memory_limit = fault.empty() ? std::stod(text) : 0;
+    } catch (const CLI::ValidationError&) {
+      flags.memory_limit = 0;
+    }
+    refuse_if(!(*flags.memory_limit >= 1 && *flags.memory_limit < 1e18),
+              "--memory-limit must be a size, such as 900MiB or 7.5GB");
+  };
+  command
+      .add_option_function<std::string>("--memory-limit", set, "Such as 6GiB: of the process, or of a GPU's tensors")
+      ->type_name("SIZE")
+      ->group("Machine");
+}
+
+void add_lora(CLI::App& command, LoraFlags& flags) {
+  command.option_defaults()->group("LoRA");
+  command.add_option("--lora", flags.rank, "Freeze the model, and train an adapter of this rank")
+      ->check(CLI::Range(1, 4096));
+  command.add_option("--lora-alpha", flags.alpha, "The adapter is multiplied by this over the rank [twice the rank]")
+      ->check(positive());
+  command.add_option("--lora-targets", flags.targets, "The linear layers that a glob matches, such as q [all]")
+      ->allow_extra_args(false);
+}
+
 void add_precision(CLI::App& command, PrecisionFlags& flags, bool can_trace) {
   command.option_defaults()->group("Precision");
   command.add_option("--precision", flags.name, "auto is BF16 where the device has it, and otherwise FP16")
@@ -102,6 +132,7 @@ void add_optimizer_name(CLI::App& command, OptimizerFlags& flags) {
   command.add_option("--optimizer", flags.name)
       ->check(CLI::IsMember({"sgd", "adamw", "adahessian"}))
       ->capture_default_str();
+  command.add_flag("--lean", flags.lean, "BF16 gradients and 8-bit moments: half the memory with AdamW");
 }
 
 /// The defaults that differ by model, for the help.
@@ -228,6 +259,7 @@ void add_resnet18(CLI::App& app, Flags& flags, Invocation& chosen) {
       add_output(*command, flags);
     }
     add_machine(*command, flags);
+    add_memory_limit(*command, flags);
     add_precision(*command, flags.precision, command != &predict);
   }
   add_training(train, flags,
@@ -303,7 +335,8 @@ void add_t5(CLI::App& app, Flags& flags, Invocation& chosen) {
   for (CLI::App* command : {&train, &eval, &generate}) {
     command->option_defaults()->group("Model and data");
     add_texts(*command, flags);
-    add_path(*command, "--weights", flags.weights, "A folder, a Hugging Face model id, or none [google-t5/t5-small]");
+    add_path(*command, "--weights", flags.weights,
+             "A folder, an adapter, a Hugging Face model id, or none [google-t5/t5-small]");
     command->add_option("--prefix", flags.prefix, "Put before each source [the run's own, or none]");
     command->add_option("--max-length", flags.max_length, "Tokens of a source [512]")->check(count());
     command->add_option("--max-target-length", flags.max_target_length, "Tokens of a target or an answer [256]")
@@ -321,6 +354,7 @@ void add_t5(CLI::App& app, Flags& flags, Invocation& chosen) {
     add_generation(*command, flags.generation);
     if (command != &train) command->add_option("--seed", flags.seed)->check(not_negative())->capture_default_str();
     add_machine(*command, flags);
+    add_memory_limit(*command, flags);
     add_precision(*command, flags.precision, command != &generate);
   }
   add_training(train, flags,
@@ -331,6 +365,12 @@ void add_t5(CLI::App& app, Flags& flags, Invocation& chosen) {
                 "[32]",
                 "[0]",
                 {"loss", "bleu", "exact_match", "rouge1", "rouge2", "rougeL"}});
+  add_lora(train, flags.lora);
+  CLI::App& merge = add_command(t5, "merge", "Fold a LoRA adapter into its base model", t5_merge, chosen);
+  add_path(merge, "--weights", flags.weights, "The adapter's folder")->required();
+  add_path(merge, "--out", flags.out, "A new folder for the plain model")->required();
+  merge.add_flag("--json", flags.json, "Print the result as one JSON value");
+  merge.footer("Example:\n  halfstep t5 merge --weights runs/mine/best --out my-model");
   train.get_option("--optimizer")->default_str("adamw");
   train.footer(
       "Examples:\n  halfstep t5 train --data pairs.tsv --prefix 'translate English to German: '\n  halfstep t5 train "
@@ -356,8 +396,9 @@ void add_bench(CLI::App& app, Flags& flags, Invocation& chosen) {
   });
   command.add_option("workload", flags.workload)
       ->required()
-      ->check(CLI::IsMember({"resnet18-32", "resnet18-224", "t5-small"}));
-  command.add_option("--batch", flags.batch, "[128, 32 or 16, by workload]")->check(count());
+      ->check(CLI::IsMember({"resnet18-32", "resnet18-224", "t5-small", "t5-large"}));
+  command.add_option("--batch", flags.batch, "[128, 32, 16 or 2, by workload]")->check(count());
+  command.add_option("--tokens", flags.tokens, "Of each of T5's sources and targets [64]")->check(count());
   command.add_option("--steps", flags.steps, "Timed steps [5]")->check(count());
   command.add_option("--warmup", flags.warmup, "Untimed steps before them [2]")->check(not_negative());
   command.add_flag("--recompute", flags.recompute, "Checkpoint the blocks");
@@ -365,10 +406,12 @@ void add_bench(CLI::App& app, Flags& flags, Invocation& chosen) {
   command.add_flag("--profile", flags.profile, "Also show one step's time by op, beside the device's own rates");
   command.add_flag("--keep-memory")->description("Changes nothing: freed memory is always kept for the next step");
   add_machine(command, flags);
+  add_memory_limit(command, flags);
   add_precision(command, flags.precision, true);
   command.footer("Example:\n  halfstep bench t5-small --precision bf16 --optimizer adamw");
   command.get_option("--precision")->default_str("fp32");
   add_optimizer_name(command, flags.optimizer);
+  add_lora(command, flags.lora);
 }
 
 }  // namespace

@@ -16,8 +16,6 @@ namespace fs = std::filesystem;
 constexpr std::array<std::string_view, 4> weights_names = {"model.safetensors", "model.safetensors.index.json",
                                                            "pytorch_model.bin", "pytorch_model.bin.index.json"};
 
-StateDict read_one_file(const fs::path& file) { return is_torch_file(file) ? read_torch_file(file) : load(file); }
-
 /// DataParallel, torch.compile and Lightning each put a module around the model.
 void unwrap(StateDict& state) {
   for (const std::string_view wrapper : {"module.", "_orig_mod.", "model.", "net."}) {
@@ -31,7 +29,17 @@ void unwrap(StateDict& state) {
 
 }  // namespace
 
-StateDict read_weights(const fs::path& path) {
+StateDict read_weights(const fs::path& path, const std::function<Tensor(const std::string&, const Tensor&)>& convert) {
+  const auto read_one_file = [&](const fs::path& one) {
+    StateDict tensors;
+    const auto take = [&](const std::string& name, const Tensor& t) { tensors[name] = convert ? convert(name, t) : t; };
+    if (!is_torch_file(one)) {
+      detail::load_each(one, take);
+    } else {
+      for (const auto& [name, tensor] : read_torch_file(one)) take(name, tensor);
+    }
+    return tensors;
+  };
   fs::path file = path;
   if (fs::is_directory(path)) {
     const auto* name =

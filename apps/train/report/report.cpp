@@ -124,6 +124,20 @@ std::string tiles_section(const Report& report) {
   return "<div class=\"tiles\">" + html + tile("skipped steps", std::to_string(count("skipped"))) + "</div>";
 }
 
+std::string memory_section(const Report& report) {
+  if (report.memory.total() == 0) return "";
+  TextRows rows = {{"At the peak", "Size", "Share"}};
+  Json parts = json_of(report.memory);
+  parts["in all"] = report.memory.total();
+  for (const auto& [key, bytes] : parts.items()) {
+    std::string name = key;
+    std::ranges::replace(name, '_', ' ');
+    rows.push_back({name, detail::byte_count(bytes),
+                    fmt::format("{:.0f}%", 100 * bytes.get<double>() / static_cast<double>(report.memory.total()))});
+  }
+  return "<h2>Memory</h2><p>" + escaped(report.memory_measures) + "</p>" + html_table(rows, "classes");
+}
+
 std::string precision_section(const Report& report) {
   if (report.trace.ops.empty()) return "";
   std::string promoted;
@@ -170,7 +184,7 @@ std::string Report::html() const {
   if (!command.empty()) body += "<h2>To repeat this run</h2><pre>" + escaped(command) + "</pre>";
   return html_page(
       model, escaped(fmt::format("{} on {} in {}", optimizer, device, precision)) + " &middot; " + escaped(status),
-      body + precision_section(*this), status == "running");
+      body + memory_section(*this) + precision_section(*this), status == "running");
 }
 
 }  // namespace halfstep::train

@@ -27,6 +27,9 @@ struct Report {
   std::string status = {};
   std::vector<std::string> promoted = {};
   amp::Trace trace = {};
+  MemoryUse memory = {};
+  /// What the run has done about running out.
+  std::string memory_measures = {};
   Validation validation = {};
   std::optional<Validation> before = {};
 

@@ -38,6 +38,11 @@ inline std::string dump(const Json& value, int indent = -1) {
   return value.dump(indent, ' ', false, Json::error_handler_t::replace);
 }
 
+inline Json json_of(const MemoryUse& use) {
+  return {{"weights", use.weights},         {"gradients", use.gradients},   {"optimizer_state", use.optimizer_state},
+          {"activations", use.activations}, {"workspaces", use.workspaces}, {"cache", use.cache}};
+}
+
 /// JSON has only null for a number that is not finite.
 inline double number_in(const Json& value) { return value.is_null() ? NAN : value.get<double>(); }
 

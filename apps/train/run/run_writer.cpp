@@ -7,6 +7,8 @@
 #include "halfstep/core/io/file.h"
 #include "halfstep/core/io/safetensors.h"
 #include "halfstep/core/memory.h"
+#include "halfstep/nn/lora_parts.h"
+#include "halfstep/nn/module_state.h"
 
 namespace halfstep::train {
 
@@ -76,6 +78,7 @@ void RunWriter::write_report(const std::string& status, const Progress& progress
   report_.promoted = promoted();
   report_.validation = progress.validation;
   report_.before = progress.before;
+  report_.memory = memory_stats(device_).at_peak;
   detail::write_file(folder_ / report_name, report_.html());
   write_summary();
   since_report_ = {};
@@ -91,7 +94,7 @@ void RunWriter::write_summary() {
   const Json summary = {{"peak_mib", peak_},        {"peak_tensor_mib", peak_of_tensors_},
                         {"model", report_.model},   {"optimizer", report_.optimizer},
                         {"device", report_.device}, {"precision", report_.precision},
-                        {"status", report_.status}};
+                        {"status", report_.status}, {"memory_at_peak", json_of(report_.memory)}};
   detail::write_file(folder_ / summary_name, dump(summary, 2) + '\n');
 }
 
@@ -116,21 +119,20 @@ Files RunWriter::files() const {
   Json config = config_;
   config.update({{"promoted", promoted()}, {version_key, format_version}});
   Files all = options_.files;
+  if (nn::has_lora(run_.model)) all.merge(detail::adapter_files(run_.model));
   all[RunFolder::config_name] = dump(config, 2) + '\n';
   return all;
 }
 
 void RunWriter::export_weights(const Progress& progress) const {
-  StateDict weights = run_.model.state_dict();
   const auto export_to = [&](const fs::path& folder) {
     detail::make_folder(folder);
     for (const auto& [name, bytes] : files()) detail::write_file(folder / name, bytes);
-    halfstep::save(folder / RunFolder::weights_name, weights);
+    save_weights(folder, detail::live_state(run_.model), nn::has_lora(run_.model));
   };
   if (progress.step > 0 && progress.best_step == progress.step) export_to(folder_ / "best");
   export_to(folder_);
-  weights.clear();
-  empty_cache();  // No step needs blocks of these sizes.
+  empty_cache();  // No step needs the blocks in which tensors were laid out for the file.
 }
 
 }  // namespace halfstep::train

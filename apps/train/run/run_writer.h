@@ -23,6 +23,7 @@ class RunWriter {
   /// Whether the precision table is out of date, or old enough for a new one to cost under 1% of the time.
   bool wants_trace() const;
   void set_trace(const std::function<amp::Trace()>& make);
+  void set_memory_measures(std::string sentence) { report_.memory_measures = std::move(sentence); }
   bool is_report_stale() const { return since_report_.seconds() > 10; }
   void write_report(const std::string& status, const Progress& progress);
   /// Even on a full disk.

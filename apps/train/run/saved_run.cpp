@@ -2,10 +2,15 @@
 
 #include <algorithm>
 
+#include "halfstep/autograd/ops/cast.h"
 #include "halfstep/autograd/ops/elementwise.h"
+#include "halfstep/autograd/ops/factories.h"
 #include "halfstep/autograd/ops/reductions.h"
+#include "halfstep/autograd/ops/shapes.h"
 #include "halfstep/core/io/file.h"
 #include "halfstep/core/io/safetensors.h"
+#include "halfstep/nn/lora_parts.h"
+#include "halfstep/nn/module_state.h"
 #include "halfstep/optim/optimizer_core.h"
 
 namespace halfstep::train {
@@ -84,10 +89,36 @@ void require_same_settings(const Json& saved, const Settings& settings) {
           changes);
 }
 
+/// The tensors whose names start with one of `prefixes`. The others have only their shapes, and take no memory.
+StateDict read_only(const fs::path& file, const std::vector<std::string>& prefixes) {
+  StateDict state;
+  detail::load_each(file, [&](const std::string& name, const Tensor& tensor) {
+    const bool is_wanted = std::ranges::any_of(prefixes, [&](const std::string& p) { return name.starts_with(p); });
+    state[name] = is_wanted ? tensor : expand(zeros({}), tensor.shape());
+  });
+  return state;
+}
+
+StateDict weights_in(const fs::path& file) {
+  StateDict state = read_only(file, {"model."});
+  return take_under("model.", state);
+}
+
+StateDict tensors_to_save(const nn::Module& model) {
+  StateDict tensors = detail::live_state(model);
+  if (!nn::has_lora(model)) return tensors;
+  std::erase_if(tensors, [](const auto& named) {
+    const auto& [name, tensor] = named;
+    return tensor.impl().is_parameter && !tensor.requires_grad() && !detail::is_adapter_name(name);
+  });
+  return tensors;
+}
+
 /// Gives `use` a state's tensors and its `run`, in the present format, and puts the file's name before any error.
 template <class Use>
-auto with_state(const fs::path& file, const Use& use) {
-  StateDict state = halfstep::load(file);
+auto with_state(const fs::path& file, std::vector<std::string> prefixes, const Use& use) {
+  prefixes.emplace_back("run");
+  StateDict state = read_only(file, prefixes);
   try {
     require(state.contains("run"), "it is not a state that halfstep wrote");
     Json run = detail::json_from_tensor(state.at("run"));
@@ -122,6 +153,11 @@ void require_same_weights(const StateDict& weights, const fs::path& exported, st
 
 }  // namespace
 
+void save_weights(const fs::path& folder, const StateDict& tensors, bool is_adapter) {
+  is_adapter ? save(folder / detail::adapter_weights_name, detail::adapter_weights(tensors))
+             : save(folder / RunFolder::weights_name, tensors);
+}
+
 Json score_of(const Validation& validation) {
   Json score = {{"loss", validation.loss}};
   for (const auto& [name, value] : validation.measures) score[name] = value;
@@ -141,34 +177,44 @@ void SavedRun::save(const std::filesystem::path& file, const Progress& progress,
   for (const auto& [source, target, output] : validation.samples) {
     run["details"]["samples"].push_back({{"source", source}, {"target", target}, {"output", output}});
   }
+  if (progress.split_batch) run["split_batch"] = *progress.split_batch;
   if (progress.before) run["before"] = score_of(*progress.before);
   for (const auto& [key, setting] : settings) run["settings"][key] = setting.value;
   for_each_field(progress, [&](const char* key, const auto& field) { run[key] = field; });
   StateDict state = {{"run", detail::json_to_tensor(run)}};
-  put_under("model.", model.state_dict(), state);
-  put_under("optimizer.", optimizer.state_dict(), state);
+  put_under("model.", tensors_to_save(model), state);
+  put_under("optimizer.", optimizer.core().live_state(), state);
   put_under("amp.", amp.state_dict(), state);
   for (const auto& [name, bytes] : files) state["file." + name] = detail::bytes_to_tensor(bytes);
   halfstep::save(file, state);
 }
 
 Progress SavedRun::load(const std::filesystem::path& file) const {
-  return with_state(file, [&](StateDict& state, const Json& run) {
+  return with_state(file, {"optimizer.", "amp."}, [&](StateDict& state, const Json& run) {
     require_same_settings(run.at("settings"), settings);
     Progress progress{.validation = validation_in(run.at("score"), run.at("details"))};
     for_each_field(progress, [&]<class T>(const char* key, T& field) { field = run.at(key).get<T>(); });
     if (run.contains("before")) progress.before = validation_in(run["before"], Json::object());
     require(progress.step >= 0, "it is damaged: its step is negative");
-    const StateDict weights = take_under("model.", state);
+    if (run.contains("split_batch")) progress.split_batch = run["split_batch"].get<std::int64_t>();
+    require(progress.split_batch.value_or(1) > 0, "it is damaged: its split_batch is not above 0");
+    const StateDict own = tensors_to_save(model);
     if (run[version_key] == 1) {
-      require_same_weights(weights, file.parent_path() / RunFolder::weights_name, optimizer.core().slots.size());
+      require_same_weights(weights_in(file), file.parent_path() / RunFolder::weights_name,
+                           optimizer.core().slots.size());
     }
     try {
-      model.load_state_dict(weights);
+      detail::require_state_fits(own, take_under("model.", state));
     } catch (const Error& error) {
       fail("the run cannot be resumed, and is left as it is, since it is for another model. {}", error.what());
     }
-    optimizer.load_state_dict(take_under("optimizer.", state));
+    // The file is sound and fits, so it is read again, into the model.
+    detail::load_each(file, [&, prefix = std::string("model.")](const std::string& name, const Tensor& value) {
+      if (!name.starts_with(prefix)) return;
+      const Tensor& tensor = own.at(name.substr(prefix.size()));
+      assign(detach(tensor), to(value, tensor.device()));
+    });
+    optimizer.core().adopt_state(take_under("optimizer.", state));
     amp.load_state_dict(take_under("amp.", state));
     set_rng_state({run.at("seed"), run.at("offset")});
     return progress;
@@ -177,7 +223,7 @@ Progress SavedRun::load(const std::filesystem::path& file) const {
 
 std::map<std::string, std::string> read_settings(const fs::path& folder) {
   if (!fs::exists(folder / state_name)) return {};
-  return with_state(folder / state_name, [](const StateDict& /*state*/, const Json& run) {
+  return with_state(folder / state_name, {}, [](const StateDict& /*state*/, const Json& run) {
     return run.at("settings").get<std::map<std::string, std::string>>();
   });
 }
@@ -185,7 +231,9 @@ std::map<std::string, std::string> read_settings(const fs::path& folder) {
 std::vector<std::string> RunFolder::mend() const {
   std::vector<std::string> mended;
   if (!claim_ || !has_state()) return mended;
-  with_state(path_ / state_name, [&](StateDict& state, const Json& /*run*/) {
+  with_state(path_ / state_name, {"file."}, [&](StateDict& state, const Json& /*run*/) {
+    const bool is_adapter = state.contains(std::string("file.") + detail::adapter_config_name);
+    const char* weights = is_adapter ? detail::adapter_weights_name : weights_name;
     for (const auto& [name, tensor] : take_under("file.", state)) {
       require(is_file_name(name), "it is damaged: '{}' is no file's name", name);
       const std::string bytes = detail::bytes_from_tensor(tensor);
@@ -194,10 +242,10 @@ std::vector<std::string> RunFolder::mend() const {
       mended.push_back(name);
     }
     try {
-      halfstep::load(path_ / weights_name);
+      read_only(path_ / weights, {});
     } catch (const Error&) {
-      save(path_ / weights_name, take_under("model.", state));
-      mended.emplace_back(weights_name);
+      save_weights(path_, weights_in(path_ / state_name), is_adapter);
+      mended.emplace_back(weights);
     }
   });
   return mended;

@@ -1,7 +1,7 @@
 // state.safetensors: all that a resume needs, in one file, so that it is replaced whole or not at all.
 //
 //   run                             JSON, as bytes: the format's version, the settings and the progress
-//   model.*, optimizer.*, amp.*     each one's state_dict
+//   model.*, optimizer.*, amp.*     each one's state_dict, less the weights that LoRA has frozen
 //   file.*                          the bytes of config.json and the other files beside the weights
 //
 // It holds no clock time and no path of the run's own, so a run that was resumed ends with an unbroken one's bytes.
@@ -29,6 +29,8 @@ struct Progress {
   /// Validations since then.
   std::int64_t stale = 0;
   std::optional<Validation> before = {};
+  /// Set once a batch has not fitted in memory: the most examples at a time.
+  std::optional<std::int64_t> split_batch = {};
 };
 
 /// What is saved, besides the progress and the thread's generator.
@@ -42,6 +44,9 @@ struct SavedRun {
   const amp::MixedPrecision& amp;
   Settings settings;
 };
+
+/// Writes a model's tensors, or only its adapter's, under the name that others look for.
+void save_weights(const std::filesystem::path& folder, const StateDict& tensors, bool is_adapter);
 
 /// Its loss, measures and number of examples.
 Json score_of(const Validation& validation);

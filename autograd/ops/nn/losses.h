@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 
 #include "halfstep/core/tensor.h"
 
@@ -23,6 +24,19 @@ struct CrossEntropyOptions {
 ///
 /// Floating labels in the logits' shape are probabilities. The mean is then over the examples, whatever the weights.
 Tensor cross_entropy(const Tensor& logits, const Tensor& labels, const CrossEntropyOptions& options = {});
+
+struct ChunkOptions {
+  std::int64_t rows = 1024;
+  /// The backward pass runs the head again, so that only one chunk of logits is ever held, and not only of their
+  /// gradient.
+  bool recompute = false;
+};
+
+/// The cross entropy of `head(features)`, a few rows at a time. A language model's logits can outweigh all its other
+/// activations. features: (..., D) with labels: (...), and the head maps (N, D) to (N, C).
+Tensor chunked_cross_entropy(const std::function<Tensor(const Tensor&)>& head, const Tensor& features,
+                             const Tensor& labels, const CrossEntropyOptions& options = {},
+                             const ChunkOptions& chunks = {});
 
 struct LossOptions {
   Reduction reduction = Reduction::mean;

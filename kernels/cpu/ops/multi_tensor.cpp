@@ -54,6 +54,72 @@ bool convert_piece(const Conversion& job, const Piece& piece, T factor, bool che
   return check == 0;
 }
 
+template <class T, class Update>
+void update_items(const Operands<T>& operands, std::int64_t begin, std::int64_t end, const Update& update) {
+  vector_for(begin, end, [=](std::int64_t i) { update(operands, i); });
+}
+
+// A lean parameter's moments are decoded into the nearest cache, updated there, and encoded again.
+
+template <class Code>
+void decode(float* values, const void* moment, std::int64_t first, std::int64_t count) {
+  const MomentBlock* blocks = static_cast<const MomentBlock*>(moment) + first / MomentBlock::size;
+  vectorised([=] {
+    for (std::int64_t b = 0; b * MomentBlock::size < count; ++b) {
+      const Code code(blocks[b].largest);
+      HALFSTEP_INDEPENDENT
+      for (int i = 0; i < MomentBlock::size; ++i) values[b * MomentBlock::size + i] = code.decode(blocks[b].codes[i]);
+    }
+  });
+}
+
+template <class Code>
+void encode(void* moment, const float* values, std::int64_t first, std::int64_t count, std::int64_t update) {
+  MomentBlock* blocks = static_cast<MomentBlock*>(moment) + first / MomentBlock::size;
+  vectorised([=] {
+    for (std::int64_t b = 0; b * MomentBlock::size < count; ++b) {
+      const float* own = values + b * MomentBlock::size;
+      std::uint32_t largest = 0;  // Magnitudes compare as their bits do, and only integers may be reordered.
+      for (int i = 0; i < MomentBlock::size; ++i) {
+        largest = std::max(largest, detail::bit_cast<std::uint32_t>(std::fabs(own[i])));
+      }
+      const Code code(blocks[b].largest = detail::bit_cast<float>(largest));
+      const auto start = static_cast<std::uint32_t>(first + b * MomentBlock::size);
+      HALFSTEP_INDEPENDENT
+      for (int i = 0; i < MomentBlock::size; ++i) blocks[b].codes[i] = code.encode(own[i], start + i, update);
+    }
+  });
+}
+
+template <class Update>
+void update_lean(const Parameter& p, const Piece& piece, const Update& update) {
+  alignas(64) float buffers[4][run_length];
+  float* const first = p.first != nullptr ? buffers[0] : nullptr;
+  float* const second = buffers[1];
+  const bool has_blocks = p.block_length > 1;
+  for (std::int64_t at = piece.begin; at < piece.end; at += run_length) {
+    const std::int64_t count = std::min(run_length, piece.end - at);
+    const float* gradient = StridedRun(p.gradient, p.gradient_dtype).from(at).read(count, buffers[2]);
+    const float* curvature = p.curvature != nullptr && !has_blocks
+                                 ? StridedRun(p.curvature, p.curvature_dtype).from(at).read(count, buffers[3])
+                                 : nullptr;
+    if (first != nullptr) decode<MeanCode>(first, p.first, at, count);
+    if (has_blocks) p.spread_squares(second, at, static_cast<int>(count));
+    if (p.second != nullptr && !has_blocks) decode<SquareCode>(second, p.second, at, count);
+    update_items<float>({static_cast<float*>(p.weight) + at, gradient, first, second, curvature}, 0, count, update);
+    if (first != nullptr) encode<MeanCode>(p.first, first, at, count, p.counts[0]);
+    if (p.second != nullptr && !has_blocks) encode<SquareCode>(p.second, second, at, count, p.counts[0]);
+  }
+}
+
+template <class T, class Update>
+void update_piece(const Parameter& p, const Piece& piece, const Update& update) {
+  if constexpr (std::is_same_v<T, float>) {
+    if (p.is_lean) return update_lean(p, piece, update);
+  }
+  update_items(p.operands<T>(), piece.begin, piece.end, update);
+}
+
 }  // namespace
 
 void CpuBackend::sum_squares(std::span<const Flat> tensors, double factor, double* out) {
@@ -91,15 +157,12 @@ void CpuBackend::update(const UpdateRule& rule, std::span<const Parameter> param
   std::visit(
       [&]<class Rule>(const Rule& chosen) {
         for_each_piece(cut(parameters), [&](std::int64_t /*index*/, const Piece& piece) {
-          const Parameter& parameter = parameters[piece.tensor];
-          parameter.visit_dtype([&](auto stored) {
+          const Parameter& p = parameters[piece.tensor];
+          p.visit_dtype([&]<class T>(T /*stored*/) {
             if constexpr (std::is_same_v<Rule, AdaHessian>) {
-              if (chosen.is_plain(parameter)) {
-                return vector_for(piece.begin, piece.end,
-                                  chosen.template bind<decltype(stored), true>(parameter, *step));
-              }
+              if (chosen.is_plain(p)) return update_piece<T>(p, piece, chosen.template bind<T, true>(p, *step));
             }
-            vector_for(piece.begin, piece.end, chosen.template bind<decltype(stored)>(parameter, *step));
+            update_piece<T>(p, piece, chosen.template bind<T>(p, *step));
           });
         });
       },

@@ -9,7 +9,7 @@ namespace {
 template <class Entry>
 HALFSTEP_SHARED std::int64_t piece_of(const Entry& entry) {
   if constexpr (std::is_same_v<Entry, Parameter>) {
-    if (entry.block_length > 1) return block_threads;
+    if (entry.block_length > 1 && !entry.is_lean) return block_threads;
   }
   return 32 * block_threads;
 }
@@ -101,15 +101,76 @@ __global__ void convert_kernel(const __grid_constant__ Table<Conversion> table, 
   });
 }
 
-template <class Rule>
+// A warp takes a block of a lean parameter's moments, and each thread holds its own elements in registers.
+using Floats = Pack<float>;
+static_assert(MomentBlock::size == warp_threads * Floats::size);
+
+struct alignas(Floats::size) Codes {
+  std::uint8_t values[Floats::size];
+};
+
+template <class Code>
+__device__ Floats decode(const void* moment, std::int64_t first) {
+  const MomentBlock& block = static_cast<const MomentBlock*>(moment)[first / MomentBlock::size];
+  const Codes codes = *reinterpret_cast<const Codes*>(block.codes + first % MomentBlock::size);
+  const Code code(block.largest);
+  Floats pack;
+  for (int i = 0; i < Floats::size; ++i) pack.values[i] = code.decode(codes.values[i]);
+  return pack;
+}
+
+template <class Code>
+__device__ void encode(void* moment, const Floats& pack, std::int64_t first, std::int64_t update) {
+  MomentBlock& block = static_cast<MomentBlock*>(moment)[first / MomentBlock::size];
+  float largest = 0;
+  for (const float value : pack.values) largest = fmaxf(largest, fabsf(value));
+  largest = fold_warp(largest, [](float a, float b) { return fmaxf(a, b); });
+  const Code code(largest);
+  Codes codes;
+  for (int i = 0; i < Floats::size; ++i) codes.values[i] = code.encode(pack.values[i], first + i, update);
+  *reinterpret_cast<Codes*>(block.codes + first % MomentBlock::size) = codes;
+  __syncwarp();  // All have read the old one.
+  if (first % MomentBlock::size == 0) block.largest = largest;
+}
+
+/// Past the end all values are zero, and stay so.
+template <class Update>
+__device__ void update_lean(const Parameter& p, std::int64_t first, std::int64_t end, const Update& update) {
+  const bool has_blocks = p.block_length > 1;
+  const bool is_curved = p.curvature != nullptr && !has_blocks;
+  for (std::int64_t i = first; i - i % MomentBlock::size < end; i += block_threads * Floats::size) {
+    const std::int64_t left = end - i;
+    Floats weight = Floats::load({p.weight, float32}, i, left);
+    const Floats gradient = Floats::load({const_cast<void*>(p.gradient), p.gradient_dtype}, i, left);
+    const Floats curvature =
+        is_curved ? Floats::load({const_cast<void*>(p.curvature), p.curvature_dtype}, i, left) : Floats{};
+    Floats mean = p.first != nullptr ? decode<MeanCode>(p.first, i) : Floats{};
+    Floats square = p.second != nullptr && !has_blocks ? decode<SquareCode>(p.second, i) : Floats{};
+    if (has_blocks && left > 0) p.spread_squares(square.values, i, left < Floats::size ? left : Floats::size);
+    const Operands<float> operands{weight.values, gradient.values, p.first != nullptr ? mean.values : nullptr,
+                                   square.values, is_curved ? curvature.values : nullptr};
+    for (int k = 0; k < Floats::size; ++k) update(operands, k);
+    weight.store({p.weight, float32}, i, left);
+    if (p.first != nullptr) encode<MeanCode>(p.first, mean, i, p.counts[0]);
+    if (p.second != nullptr && !has_blocks) encode<SquareCode>(p.second, square, i, p.counts[0]);
+  }
+}
+
+/// Lean parameters have a kernel of their own, so that the others' needs few registers.
+template <class Rule, bool AnyLean>
 __global__ void update_kernel(const __grid_constant__ Table<Parameter> table, const Rule rule, const StepState* step,
                               unsigned* arrivals) {
   if (step->applied == 0) return;
   table.with_my_piece(1, [&](const Parameter& parameter, std::int64_t first, std::int64_t end) {
+    if (AnyLean && parameter.is_lean) {
+      const std::int64_t own = first + threadIdx.x * (Floats::size - 1);
+      return update_lean(parameter, own, end, rule.template bind<float>(parameter, *step));
+    }
     if (first >= end) return;
     parameter.visit_dtype([&](auto stored) {
       const auto update = rule.template bind<decltype(stored)>(parameter, *step);
-      for (std::int64_t i = first; i < end; i += block_threads) update(i);
+      const auto operands = parameter.operands<decltype(stored)>();
+      for (std::int64_t i = first; i < end; i += block_threads) update(operands, i);
     });
   });
   // Every block reads the counts, so only the last may change them.
@@ -143,10 +204,12 @@ void CudaBackend::convert(std::span<const Conversion> tensors, const double* fac
 }
 
 void CudaBackend::update(const UpdateRule& rule, std::span<const Parameter> parameters, const StepState* step) {
+  const bool any_lean = std::ranges::any_of(parameters, &Parameter::is_lean);
   for (const Table<Parameter>& table : make_tables(parameters)) {
     std::visit(
         [&]<class Rule>(const Rule& chosen) {
-          launch(*this, update_kernel<Rule>, table.blocks(), block_threads, table, chosen, step, arrivals_);
+          launch(*this, any_lean ? update_kernel<Rule, true> : update_kernel<Rule, false>, table.blocks(),
+                 block_threads, table, chosen, step, arrivals_);
         },
         rule);
   }
