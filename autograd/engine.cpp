@@ -17,9 +17,12 @@
 namespace halfstep::detail {
 namespace {
 
-void add_in_place(const Tensor& total, const Tensor& gradient) {
-  add_into(total, gradient);
-  if (Observer* watching = observer()) watching->computed(std::array{total, gradient}, {&total, 1});
+/// In place, unless the total has yet to be widened to `dtype`.
+void add_off_the_tape(Tensor& total, const Tensor& gradient, DType dtype) {
+  const std::array terms = {total, gradient};
+  if (total.dtype() != dtype) total = empty(total.shape(), dtype, total.device(), dense_strides(total));
+  map_into(total, kernels::formula::Add(), dtype, std::array{view_of(terms[0]), view_of(gradient, total.shape())});
+  if (Observer* watching = observer()) watching->computed(terms, {&total, 1});
 }
 
 }  // namespace
@@ -129,12 +132,15 @@ void Pass::add_cotangent(const Edge& edge, Tensor gradient) {
   };
   // A 16-bit gradient is widened as it is added, with no copy. If it stays alone, that waits until it is unscaled.
   const bool fits = gradient.shape() == output.shape && widened(gradient.dtype()) == dtype;
-  if (fits && !total.defined() && edge.node->is_leaf() && !context().recording) {
+  if (fits && !total.defined() && edge.node->is_leaf()) {
     total = std::move(gradient);
     return;
   }
-  if (total.defined() && total.dtype() != dtype && is_floating(dtype)) total = cast(total, dtype);
-  if (fits && total.defined() && is_spare(total)) return add_in_place(total, gradient);
+  if (total.defined() && total.dtype() != dtype && is_floating(dtype)) {
+    if (fits && !context().recording) return add_off_the_tape(total, gradient, dtype);
+    total = cast(total, dtype);
+  }
+  if (fits && total.defined() && is_spare(total)) return add_off_the_tape(total, gradient, dtype);
 
   gradient = sum_to(gradient, output.shape, is_floating(dtype) ? dtype : gradient.dtype());
   if (!total.defined()) {
@@ -143,7 +149,7 @@ void Pass::add_cotangent(const Edge& edge, Tensor gradient) {
   }
   if (!is_spare(total)) std::swap(total, gradient);
   if (is_spare(total)) {
-    add_in_place(total, gradient);
+    add_off_the_tape(total, gradient, total.dtype());
   } else {
     total = total + gradient;
   }
@@ -181,7 +187,12 @@ Gradients Pass::differentiate(const Visit& visit) {
   std::vector<bool> wanted;
   for (const Edge& edge : node.inputs) wanted.push_back(visit_if_needed(edge) != nullptr);
   if (options_.scales_each_op) return differentiate_scaled(visit.node, visit.cotangents, wanted, options_.op_scale);
-  return node.derivative(Backward(visit.node, visit.cotangents, wanted));
+  const auto take_total = [this](const Edge& edge) {
+    Visit* input = visit_if_needed(edge);
+    const bool has_any = input != nullptr && !input->cotangents.empty() && !edge.node->is_leaf();
+    return has_any ? std::exchange(input->cotangents[edge.output], {}) : Tensor();
+  };
+  return node.derivative(Backward(visit.node, visit.cotangents, wanted, /*stays_wide=*/false, take_total));
 }
 
 std::vector<Tensor> Pass::run(std::vector<Tensor> seeds, PassOptions options) {

@@ -49,9 +49,11 @@ Tensor rescale(const Tensor& x, const Tensor& factor, DType dtype, const std::op
   const Tensor y = empty(x.shape(), dtype, x.device(), strides ? *strides : dense_strides(x));
   map_into(y, kernels::formula::Mul(), widened(promote(x.dtype(), dtype)),
            std::array{view_of(x), view_of(here, x.shape())});
-  return call.record(
-      y, keep::nothing,
-      [](const Backward& b) -> Gradients { return {rescale(b.dy(), b.constant(0), widened(b.dy().dtype()))}; }, {here});
+  return call.record(y, keep::nothing,
+                     [own = x.dtype()](const Backward& b) -> Gradients {
+                       return {rescale(b.dy(), b.constant(0), b.gradient_dtype(own))};
+                     },
+                     {here});
 }
 
 Gradients differentiate_scaled(const std::shared_ptr<Node>& node, std::vector<Tensor> cotangents,

@@ -85,6 +85,10 @@ Tensor Saved::get(const char* user) const {
   return tensor;
 }
 
+Tensor Backward::take_total(std::size_t input) const {
+  return take_total_ ? take_total_(node_->inputs[input]) : Tensor();
+}
+
 Tensor Backward::x(std::size_t input) const { return load(input, node_->inputs[input]); }
 Tensor Backward::x_as_its_gradient(std::size_t input) const {
   const Tensor given = x(input);

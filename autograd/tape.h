@@ -66,14 +66,22 @@ inline constexpr unsigned y = 32;
 class Backward {
  public:
   Backward(const std::shared_ptr<Node>& node, std::span<const Tensor> cotangents, const std::vector<bool>& wanted,
-           bool stays_wide = false)
-      : node_(node), cotangents_(cotangents), wanted_(wanted), stays_wide_(stays_wide) {}
+           bool stays_wide = false, std::function<Tensor(const Edge&)> take_total = {})
+      : node_(node),
+        cotangents_(cotangents),
+        wanted_(wanted),
+        stays_wide_(stays_wide),
+        take_total_(std::move(take_total)) {}
 
   /// The gradient for an output. Of several, those that nothing used are undefined.
   const Tensor& dy(std::size_t output = 0) const { return cotangents_[output]; }
   bool wants(std::size_t input) const { return wanted_[input]; }
   /// The dtype that the engine will give the gradient of a tensor of `dtype`, for a rule that can make it at once.
   DType gradient_dtype(DType dtype) const { return stays_wide_ && dtype == float16 ? float32 : dtype; }
+
+  /// What other users have added to an input's gradient so far, which may be undefined. A rule that takes it must add
+  /// it to its own result. A kernel does that for less than the engine could.
+  Tensor take_total(std::size_t input) const;
 
   Tensor x(std::size_t input) const;
   /// The same in its `gradient_dtype`, for a kernel that gives the gradient in the input's own dtype.
@@ -88,6 +96,7 @@ class Backward {
   std::span<const Tensor> cotangents_;
   const std::vector<bool>& wanted_;
   bool stays_wide_;
+  std::function<Tensor(const Edge&)> take_total_;
 };
 
 /// A gradient for each input, where an undefined or missing one means zero. The engine sums each over the dimensions

@@ -75,6 +75,8 @@ class Backend : public detail::Driver {
 
   virtual void run(const PerItemKernel& job) = 0;
   virtual void for_each_row(const RowWiseKernel& kernel) = 0;
+  /// What `shape.rows_per_sum` must be.
+  virtual std::int64_t rows_per_sum(const RowShape& /*shape*/) const { return 32; }
   virtual void decide(const Decision& decision) = 0;
 
   /// out (B, M, N) = a (B, M, K) b (B, K, N), plus what `out` holds if `accumulate`. `out` is row-major, and each
@@ -86,8 +88,12 @@ class Backend : public detail::Driver {
 
   virtual void pool(const Pooling& job) = 0;
   virtual void batch_norm(const BatchNorm& job) = 0;
+  /// Whether this job of order 0 would write `gate_bits`.
+  virtual bool packs_gate(const BatchNorm& /*job*/) const { return false; }
   virtual void track(const RunningStatistics& job) = 0;
   virtual void attend(const Attention& job) = 0;
+  /// Whether that gives the second derivative, for heads of this depth.
+  virtual bool attends_twice(DType /*dtype*/, std::int64_t /*depth*/) const { return true; }
 
   // These take many floating tensors at once, empty ones too. Their pointers are to device memory.
 
@@ -95,7 +101,7 @@ class Backend : public detail::Driver {
   virtual void sum_squares(std::span<const Flat> tensors, double factor, double* out) = 0;
   /// out = *factor in, and *overflowed = 1 if one of those is not finite before it is rounded. Both may be null.
   virtual void convert(std::span<const Conversion> tensors, const double* factor, double* overflowed) = 0;
-  /// Does nothing unless `step` was judged fit to apply.
+  /// It writes only the weights' copies unless `step` was judged fit to apply.
   virtual void update(const UpdateRule& rule, std::span<const Parameter> parameters, const StepState* step) = 0;
 };
 

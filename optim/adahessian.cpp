@@ -61,18 +61,23 @@ void plain_adahessian(const AdaHessianOptions& o, const Update& u, double steps,
 void note_traces(const OptimizerCore& core, const std::vector<Update>& updates) {
   const Tensor applied = core.step.field(offsetof(kernels::StepState, applied));
   const Tensor each = empty({std::ssize(updates)}, float64, applied.device());
-  std::vector<kernels::Conversion> copies;
-  for (const Update& update : updates) {
-    const Tensor trace = update.state("trace", Shape());
-    copies.push_back({{data_of<double>(each) + copies.size(), float64, 1}, rows_of(trace)});
-    if (!update.curvature.defined()) continue;
-    const Tensor latest = empty({}, trace.dtype(), trace.device());
-    const Tensor terms = alias(update.curvature, {update.curvature.numel()}, {1});
-    backend_of(latest).reduce(kernels::Reducer::sum, view_of(latest, {1}), view_of(terms), 1);
-    map_into(trace, kernels::formula::Where(), trace.dtype(),
-             std::array{view_of(applied), view_of(latest), view_of(trace)});
+  const Tensor latest = empty(each.shape(), float64, each.device());
+  std::vector<kernels::Conversion> gathering;
+  std::vector<kernels::Conversion> scattering;
+  for (std::int64_t i = 0; i < std::ssize(updates); ++i) {
+    const Tensor trace = updates[i].state("trace", Shape());
+    const Tensor& terms = updates[i].curvature;
+    gathering.push_back({flat_of(alias(each, {1}, {1}, i)), rows_of(trace)});
+    scattering.push_back({flat_of(trace), rows_of(alias(each, {1}, {1}, i))});
+    const Tensor own = alias(latest, {1}, {1}, i);
+    if (!terms.defined()) gathering.push_back({flat_of(own), rows_of(trace)});
+    if (!terms.defined()) continue;
+    backend_of(own).reduce(kernels::Reducer::sum, view_of(own), view_of(alias(terms, {terms.numel()}, {1})), 1);
   }
-  backend_of(each).convert(copies, nullptr, nullptr);
+  backend_of(each).convert(gathering, nullptr, nullptr);
+  map_into(each, kernels::formula::Where(), float64,
+           std::array{view_of(applied, each.shape()), view_of(latest), view_of(each)});
+  backend_of(each).convert(scattering, nullptr, nullptr);
   copy_into(core.step.field(offsetof(kernels::StepState, hessian_trace)), sum(each));
 }
 
@@ -111,9 +116,7 @@ std::vector<Tensor> AdaHessian::estimate_curvature(const BackwardGraph& graph) {
     const std::vector<Tensor> hz =
         graph.hessian_times(graph.signs(probe), {.retain_graph = probe + 1 < options_.probes});
     for (std::size_t i = 0; i < hz.size(); ++i) {
-      const Tensor z = graph.signs_for(i, probe);  // Drawn again, which saves keeping a copy of every weight.
-      map_into(hz[i], kernels::formula::Product(), hz[i].dtype(),
-               std::array{view_of(hz[i]), view_of(z), constant_view(share, z.shape())});
+      graph.apply_signs(hz[i], i, probe, share);  // They are drawn again, which saves keeping them.
       add_to_total(means[i], hz[i]);
     }
   }

@@ -38,6 +38,10 @@ class BackwardGraph {
   /// The loss's Hessian times `vectors`: true-valued, and FP32 or wider. It frees the graph unless that is retained.
   std::vector<Tensor> hessian_times(std::vector<Tensor> vectors, const halfstep::BackwardOptions& options = {}) const;
 
+  /// For the library's own use. It multiplies a tensor like that parameter's gradient by its signs and a factor, in
+  /// place.
+  void apply_signs(const Tensor& tensor, std::size_t parameter, std::int64_t probe, double factor) const;
+
  private:
   friend class detail::Curvature;
 

@@ -9,18 +9,25 @@ namespace halfstep {
 
 using namespace detail;
 
-// Each set has a Philox stream of its own, and each parameter its own part of that.
 Tensor optim::BackwardGraph::signs_for(std::size_t parameter, std::int64_t probe) const {
+  const Tensor& like = gradients_.at(parameter);
+  Tensor z = counted_as(&MemoryUse::gradients, empty(like.shape(), like.dtype(), like.device(), like.strides()));
+  apply_signs(z, parameter, probe, 0);
+  return z;
+}
+
+// Each set has a Philox stream of its own, and each parameter its own part of that.
+void optim::BackwardGraph::apply_signs(const Tensor& tensor, std::size_t parameter, std::int64_t probe,
+                                       double factor) const {
   const std::int64_t probes = curvature_->options.probes;
   require(probe >= 0 && probe < probes, "{}: there is no probe {}, since its CurvatureOptions have .probes = {}",
           curvature_->optimizer, probe, probes);
-  const Tensor& like = gradients_.at(parameter);
-  Tensor z = empty(like.shape(), like.dtype(), like.device(), like.strides());
   const Philox philox{curvature_->seed, std::uint64_t{1} << 63 | (step_ * probes + probe),
                       std::uint64_t{slots_[parameter]} << 40,
                       graph_inputs() != nullptr ? &graph_inputs()->probes : nullptr};
-  if (z.numel() > 0) backend_of(z).run(kernels::RandomFill{kernels::RandomFill::Kind::signs, flat_of(z), philox});
-  return z;
+  const kernels::RandomFill job{
+      .kind = kernels::RandomFill::Kind::signs, .out = flat_of(tensor), .philox = philox, .factor = factor};
+  if (tensor.numel() > 0) backend_of(tensor).run(job);
 }
 
 std::vector<Tensor> optim::BackwardGraph::signs(std::int64_t probe) const {

@@ -20,23 +20,37 @@ kernels::Parameter describe(const Update& update) {
           .dtype = update.parameter.dtype(),
           .is_lean = is_lean(update),
           .gradient_dtype = update.gradient.dtype(),
+          .copy_dtype = update.slot->copy.defined() ? update.slot->copy.dtype() : bfloat16,
           .size = update.parameter.numel(),
+          .copy = data_of<void>(update.slot->copy),
           .gradient = update.gradient.data(),
           .counts = data_of<std::int64_t>(counts_of(update)),
           .lr_factor = update.slot->lr_factor,
           .weight_decay = update.weight_decay};
 }
 
-void prepare_copy(OptimizerCore& core, Slot& slot) {
+/// New copies lie one after another, so that the weights of neighbouring layers can serve one matmul.
+void prepare_copies(OptimizerCore& core, const std::vector<Update>& updates) {
   if (!core.keeps_copies.value_or(false)) return;
-  const Tensor& p = slot.parameter;
-  const std::optional<DType> wanted = dtype_in_training(p);
-  const bool fits = slot.copy.defined() && slot.copy.device() == p.device() && p.dtype() == float32 &&
-                    slot.copy.dtype() == wanted.value_or(slot.copy.dtype());
-  if (fits || (!wanted && !slot.copy.defined())) return;
-  core.generation += slot.copy.defined() ? 1 : 0;
-  slot.copy = wanted && p.dtype() == float32 ? empty(p.shape(), *wanted, p.device(), dense_strides(p)) : Tensor();
-  counted_as(&MemoryUse::weights, slot.copy);
+  const auto room_for = [](const Slot* slot) { return kernels::ceil_div(slot->parameter.numel(), 128) * 128; };
+  std::vector<std::pair<Slot*, DType>> lacking;
+  std::int64_t elements = 0;
+  for (const Update& update : updates) {
+    Slot& slot = *update.slot;
+    const Tensor& p = slot.parameter;
+    const std::optional<DType> wanted = dtype_in_training(p);
+    const bool fits = slot.copy.defined() && slot.copy.device() == p.device() && p.dtype() == float32 &&
+                      slot.copy.dtype() == wanted.value_or(slot.copy.dtype());
+    if (fits) continue;
+    core.generation += std::exchange(slot.copy, {}).defined() ? 1 : 0;
+    if (wanted && p.dtype() == float32) elements += room_for(lacking.emplace_back(&slot, *wanted).first);
+  }
+  if (lacking.empty()) return;
+  const auto all = std::make_shared<Storage>(updates[0].parameter.device(), 2 * elements, &MemoryUse::weights);
+  for (std::int64_t offset = 0; const auto& [slot, dtype] : lacking) {
+    const Tensor& p = slot->parameter;
+    slot->copy = Tensor({all, dtype, p.shape(), dense_strides(p), std::exchange(offset, offset + room_for(slot))});
+  }
 }
 
 }  // namespace
@@ -52,19 +66,14 @@ void FusedUpdate::run(OptimizerCore& core, const std::vector<Update>& updates) c
   const auto kernel = [&] {
     // All state is allocated before any weight is written.
     std::vector<kernels::Parameter> parameters;
-    std::vector<kernels::Conversion> copies;
-    for (const Update& update : updates) {
-      describe_state(update, parameters.emplace_back(describe(update)));
-      prepare_copy(core, *update.slot);
-      if (update.slot->copy.defined()) copies.push_back({flat_of(update.slot->copy), rows_of(update.parameter)});
-    }
+    prepare_copies(core, updates);
+    for (const Update& update : updates) describe_state(update, parameters.emplace_back(describe(update)));
     const Device device = updates[0].parameter.device();
     for (const kernels::Parameter& p : parameters) {
       if (!p.is_lean || p.block_length == 1 || p.curvature == nullptr) continue;
       kernels::backend(device).run(kernels::BlockSquares{std::get<kernels::AdaHessian>(rule), p, core.step.on(device)});
     }
     kernels::backend(device).update(rule, parameters, core.step.on(device));
-    kernels::backend(device).convert(copies, nullptr, nullptr);
     for (const Update& update : updates) OptimizerCore::note_written(*update.slot);
   };
   const auto plain = [&] {

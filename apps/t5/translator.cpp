@@ -110,8 +110,9 @@ Translator load_plain(const fs::path& path, const Flags& flags, const std::strin
 
 /// What a folder says of how its model is used.
 void read_usage(const fs::path& folder, Translator& translator) {
+  if (!fs::exists(folder / train::RunFolder::config_name)) return;  // peft saves none with an adapter.
   translator.generation = nn::read_generate_options(folder, translator.generation);
-  const Json config = fs::exists(folder / train::RunFolder::config_name) ? config_in(folder) : Json();
+  const Json config = config_in(folder);
   if (!config.contains("halfstep_format")) return;
   try {
     config.at("prefix").get_to(translator.prefix);

@@ -30,16 +30,20 @@ void Call::insert_casts(bool kernel_widens) {
   dtype_ = *chosen;
   if (kernel_widens) return;
   for (Tensor& input : inputs_) {
-    if (!input.defined() || !is_floating(input.dtype()) || input.dtype() == dtype_) continue;
-    // The copy may be shared, but each use records a cast of its own, so that their gradients meet in FP32.
-    const Tensor copy = cached_cast(input, dtype_);
-    if (is_recorded({&input, 1})) {
-      detail::record(Op::cast, {&input, 1}, {&copy, 1}, keep::nothing, pass_through);
-      copy.impl().edge.node->needs_scaler = dtype_ == float16;
-    }
-    if (inside_.observer != nullptr) inside_.observer->computed({&input, 1}, {&copy, 1});
-    input = copy;
+    if (input.defined() && is_floating(input.dtype())) input = autocast_copy(input, dtype_);
   }
+}
+
+// The copy may be shared, but each use records a cast of its own, so that their gradients meet in FP32.
+Tensor autocast_copy(const Tensor& input, DType dtype) {
+  if (input.dtype() == dtype) return input;
+  Tensor copy = cached_cast(input, dtype);
+  if (is_recorded({&input, 1})) {
+    record(Op::cast, {&input, 1}, {&copy, 1}, keep::nothing, pass_through);
+    copy.impl().edge.node->needs_scaler = dtype == float16;
+  }
+  if (Observer* watching = observer()) watching->computed({&input, 1}, {&copy, 1});
+  return copy;
 }
 
 void Call::require_floating() const {

@@ -105,6 +105,9 @@ class Call {
   Device device_;
 };
 
+/// The cast that a Call inserts.
+Tensor autocast_copy(const Tensor& input, DType dtype);
+
 /// The derivative of an op that only changes where or how values are stored.
 Gradients pass_through(const Backward& backward);
 

@@ -9,8 +9,8 @@ namespace halfstep::detail {
 
 /// The copies that are made of one weight's values share it, and so do the nodes that have dropped one.
 struct CastSource {
-  Tensor weight;
-  std::uint64_t version;
+  /// Several, if the copy joins them.
+  std::vector<Saved> weights;
 };
 
 namespace {
@@ -24,10 +24,12 @@ struct Recast final : Dropped {
   }
 
   Tensor recompute(const char* user) override {
-    Tensor weight = Saved{source->weight, source->version}.get(user);
-    weight.impl().role = Role::view_of_state;
+    std::vector<Tensor> weights;
+    for (const Saved& saved : source->weights) weights.emplace_back(saved.get(user)).impl().role = Role::view_of_state;
+    const Tensor copy = weights.size() == 1 ? cached_cast(weights[0], view.dtype) : cached_join(weights, view.dtype);
     TensorImpl again = view;
-    again.storage = cached_cast(weight, view.dtype).impl().storage;
+    again.storage = copy.impl().storage;
+    again.offset += copy.impl().offset;
     return Tensor(std::move(again));
   }
   void drop_again() override {}
@@ -42,6 +44,7 @@ struct Entry {
   Shape shape;
   Shape strides;
   std::weak_ptr<Storage> copy = {};
+  std::int64_t offset = 0;
   std::weak_ptr<const CastSource> cast_source = {};
   std::shared_ptr<void> held = {};
   bool is_trained_with = false;
@@ -77,23 +80,52 @@ Tensor cached_cast(const Tensor& tensor, DType dtype) {
   std::shared_ptr<Storage> storage = entry.copy.lock();
   if (!storage) {
     entry.copy = storage = copy_of(tensor, dtype).impl().storage;
+    entry.offset = 0;
     if (tensor.impl().role != Role::value) {
       storage->count_as(&MemoryUse::weights);
       storage->cast_source = entry.cast_source.expired()
-                                 ? std::make_shared<CastSource>(CastSource{alias(tensor), entry.version})
+                                 ? std::make_shared<CastSource>(CastSource{{{alias(tensor), entry.version}}})
                                  : entry.cast_source.lock();
       entry.cast_source = storage->cast_source;
     }
   }
   if (context().inference && tensor.impl().is_parameter) entry.held = storage;
   if (context().recording && context().saving_hooks == nullptr) entry.is_trained_with = true;
-  return Tensor({.storage = storage, .dtype = dtype, .shape = tensor.shape(), .strides = dense_strides(tensor)});
+  return Tensor({storage, dtype, tensor.shape(), dense_strides(tensor), entry.offset});
+}
+
+Tensor cached_join(std::span<const Tensor> weights, DType dtype) {
+  const std::int64_t columns = weights[0].size(1);
+  const Entry first = entry_for(weights[0], dtype);
+  const std::shared_ptr<Storage> kept = first.copy.lock();
+  bool are_adjacent = kept != nullptr;
+  std::int64_t count = 0;
+  for (const Tensor& weight : weights) {
+    Entry& entry = entry_for(weight, dtype);
+    are_adjacent = are_adjacent && entry.copy.lock() == kept && entry.offset == first.offset + count;
+    if (context().recording && context().saving_hooks == nullptr) entry.is_trained_with = true;
+    count += weight.numel();
+  }
+  if (are_adjacent) return Tensor({kept, dtype, {count / columns, columns}, {columns, 1}, first.offset});
+
+  Tensor joint = counted_as(&MemoryUse::weights, empty({count / columns, columns}, dtype, weights[0].device()));
+  const auto source = std::make_shared<CastSource>();
+  std::vector<kernels::Conversion> copies;
+  count = 0;
+  for (const Tensor& weight : weights) {
+    source->weights.push_back({alias(weight), weight.impl().storage->version()});
+    copies.push_back({flat_of(alias(joint, {weight.numel()}, {1}, count)), rows_of(weight)});
+    count += weight.numel();
+  }
+  backend_of(joint).convert(copies, nullptr, nullptr);
+  joint.impl().storage->cast_source = source;
+  return joint;
 }
 
 std::optional<Saved> saved_as_its_weight(const Tensor& tensor) {
   const std::shared_ptr<const CastSource>& source = tensor.impl().storage->cast_source;
   if (!source || source.use_count() > most_recasts) return std::nullopt;
-  source->weight.impl().storage->mark_saved();
+  for (const Saved& weight : source->weights) weight.data.impl().storage->mark_saved();
   return Saved{.dropped = std::make_shared<Recast>(tensor)};
 }
 
@@ -105,7 +137,9 @@ std::optional<DType> dtype_in_training(const Tensor& parameter) {
 }
 
 void offer_cast(const Tensor& parameter, const Tensor& copy) {
-  entry_for(parameter, copy.dtype()).copy = copy.impl().storage;
+  Entry& entry = entry_for(parameter, copy.dtype());
+  entry.copy = copy.impl().storage;
+  entry.offset = copy.impl().offset;
 }
 
 std::shared_ptr<void>* packed_weight_slot(const Tensor& weight) {

@@ -9,6 +9,8 @@
 #pragma once
 
 #include <memory>
+#include <optional>
+#include <span>
 
 #include "halfstep/autograd/tape.h"
 #include "halfstep/core/tensor.h"
@@ -17,6 +19,10 @@ namespace halfstep::detail {
 
 /// The data of `tensor` as `dtype`.
 Tensor cached_cast(const Tensor& tensor, DType dtype);
+
+/// The rows of several row-major matrices, one after another, as `dtype`. Copies that lie so already are not made
+/// again.
+Tensor cached_join(std::span<const Tensor> weights, DType dtype);
 
 /// What the tape saves in place of `tensor`, if that views a weight's copy which is better made again.
 std::optional<Saved> saved_as_its_weight(const Tensor& tensor);

@@ -3,6 +3,7 @@
 #include <array>
 
 #include "halfstep/autograd/dispatch/call.h"
+#include "halfstep/autograd/dispatch/weight_cache.h"
 #include "halfstep/autograd/ops/cast.h"
 #include "halfstep/autograd/ops/shapes.h"
 #include "halfstep/core/layout.h"
@@ -102,6 +103,29 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias) {
             weight.shape(), weight.size(0), bias.shape());
   }
   return rows_times_matrix(Op::linear, call[0], flip(call[1]), call[2]);
+}
+
+std::vector<Tensor> detail::joint_linear(const Tensor& x, const std::vector<Tensor>& weights) {
+  std::vector<Tensor> inputs = weights;
+  inputs.push_back(x);
+  const Call call(Op::linear, inputs, {.kernel_widens = true});
+  std::vector<std::int64_t> sizes;
+  for (const Tensor& weight : weights) sizes.push_back(weight.size(0));
+  const auto parts_of = [sizes](const Tensor& whole, std::int64_t dim) {
+    std::vector<Tensor> parts;
+    for (std::int64_t start = 0; const std::int64_t size : sizes) {
+      parts.push_back(narrow(whole, dim, std::exchange(start, start + size), size));
+    }
+    return parts;
+  };
+
+  const Tensor joint =
+      Call(Op::cat, weights).record(cached_join(weights, call.dtype()), keep::nothing, [parts_of](const Backward& b) {
+        return parts_of(b.dy(), 0);
+      });
+  if (joint.requires_grad())
+    joint.impl().edge.node->needs_scaler = joint.dtype() == float16 && weights[0].dtype() != float16;
+  return parts_of(rows_times_matrix(Op::linear, autocast_copy(x, call.dtype()), flip(joint)), -1);
 }
 
 }  // namespace halfstep

@@ -1,6 +1,8 @@
 // Matrix products. In 16 bits they accumulate in FP32 and round once.
 #pragma once
 
+#include <vector>
+
 #include <string>
 #include <vector>
 
@@ -19,4 +21,10 @@ Tensor linear(const Tensor& x, const Tensor& weight, const Tensor& bias = {});
 /// multiplied from left to right, by matmuls.
 Tensor einsum(const std::string& equation, const std::vector<Tensor>& operands);
 
+namespace detail {
+
+/// `linear` with each of several row-major weights, as one matmul. The results are views of its columns.
+std::vector<Tensor> joint_linear(const Tensor& x, const std::vector<Tensor>& weights);
+
+}  // namespace detail
 }  // namespace halfstep

@@ -64,6 +64,20 @@ bool tile(std::vector<Range> ranges, const Shape& shape) {
   return end == shape[ranges[0].dim];
 }
 
+/// The whole, if the parts are views of one already, each in its range. Otherwise it is undefined.
+Tensor already_joined(const std::vector<Tensor>& parts, const std::vector<Range>& ranges, const Shape& shape,
+                      const Shape& strides, DType dtype) {
+  const TensorImpl& first = parts[0].impl();
+  Tensor whole({first.storage, dtype, shape, strides, first.offset - ranges[0].start * strides[ranges[0].dim]});
+  for (std::size_t i = 0; i < parts.size(); ++i) {
+    const Tensor place = ranges[i].of(whole);
+    const TensorImpl& part = parts[i].impl();
+    const bool is_there = part.storage == first.storage && part.dtype == dtype && part.offset == place.impl().offset;
+    if (!is_there || place.numel() == 0 || !has_strides(parts[i], place.strides())) return {};
+  }
+  return whole;
+}
+
 }  // namespace
 
 Tensor Range::of(const Tensor& x) const {
@@ -81,6 +95,10 @@ Tensor detail::place_in_ranges(const std::vector<Tensor>& parts, const std::vect
                             ? contiguous_strides(like.shape)
                             : strides_in_order(like.shape, memory_order(like.shape, like.strides));
   const bool is_tiled = tile(ranges, like.shape);
+  if (const Tensor joint = is_tiled ? already_joined(parts, ranges, like.shape, strides, dtype) : Tensor();
+      joint.defined()) {
+    return call.record(joint, keep::nothing, taking(ranges));
+  }
   const Tensor whole = is_tiled ? empty(like.shape, dtype, like.device, strides)
                                 : zeros_with_strides(like.shape, dtype, like.device, strides);
   for (std::size_t i = 0; i < parts.size(); ++i) {

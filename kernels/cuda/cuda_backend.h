@@ -47,6 +47,7 @@ class CudaBackend final : public Backend {
   Fault* fault() override;
   void run(const PerItemKernel& job) override;
   void for_each_row(const RowWiseKernel& kernel) override;
+  std::int64_t rows_per_sum(const RowShape& shape) const override;
   void decide(const Decision& decision) override;
 
   void map(const formula::Any& formula, DType compute, const View& out, std::span<const View> inputs) override;
@@ -55,8 +56,10 @@ class CudaBackend final : public Backend {
   void convolve(const Convolution& problem, void* x, void* w, void* y, std::shared_ptr<void>* packed) override;
   void pool(const Pooling& job) override;
   void batch_norm(const BatchNorm& job) override;
+  bool packs_gate(const BatchNorm& job) const override;
   void track(const RunningStatistics& job) override;
   void attend(const Attention& job) override;
+  bool attends_twice(DType dtype, std::int64_t depth) const override { return has_flash_attention(dtype, depth, 2); }
 
   void sum_squares(std::span<const Flat> tensors, double factor, double* out) override;
   void convert(std::span<const Conversion> tensors, const double* factor, double* overflowed) override;
@@ -85,6 +88,8 @@ class CudaBackend final : public Backend {
   void upload(void* data, const void* host, std::size_t bytes, cudaStream_t stream);
   /// Runs the job if it adds whole rows, and says whether it did.
   bool scatter_rows(const ScatterAdd& job);
+  bool has_flash_attention(DType dtype, std::int64_t depth, int order) const;
+  void flash_attention(const Attention& job) const;
   void require_native(const char* op, DType dtype) const;
 
   int index_;
@@ -107,6 +112,8 @@ class CudaBackend final : public Backend {
   std::vector<std::shared_ptr<Pinned>> downloads_;
 
   // Made when first needed.
+  mutable std::once_flag tensor_cores_asked_;
+  mutable bool has_tensor_cores_ = false;
   std::mutex library_mutex_;
   std::shared_ptr<Cublas> cublas_;
   std::shared_ptr<Cudnn> cudnn_;

@@ -64,11 +64,13 @@ struct Attention {
   /// The bias's gradient, if it is wanted. It is row-major, in the widened dtype.
   void* ds = nullptr;
 
-  // Given for the second derivative alone, which only the CPU has. `out`, dq, dk, dv and ds then get their rates.
+  // Given for the second derivative alone. `out`, dq, dk, dv and ds then get their rates.
   Heads uq = {};
   Heads uk = {};
   Heads uv = {};
   Heads us = {};  ///< It may be absent.
+
+  int order() const { return uq.data != nullptr ? 2 : (g.data != nullptr ? 1 : 0); }
 
   HALFSTEP_SHARED std::int64_t keys_seen_by(std::int64_t query) const {
     return query + lookahead < keys ? query + lookahead + 1 : keys;

@@ -39,6 +39,8 @@ struct BatchNorm {
   bool rectifies = false;
   const void* addend = nullptr;
   const void* gate = nullptr;  ///< Given if it rectifies, at the orders above 0.
+  /// May be null. A bit for each element of the gate, which order 0 writes and the others read in its place.
+  std::uint8_t* gate_bits = nullptr;
   const void* gamma = nullptr;
   const void* beta = nullptr;
   void* mean = nullptr;      ///< Written by order 0 in training, and otherwise read.

@@ -54,6 +54,8 @@ struct Convolution {
   Axis width;
   /// The result, y or x, already holds a bias, to be added before the one rounding.
   bool accumulate = false;
+  /// What it holds is another part of a gradient, and a separate sum would round twice as well.
+  bool may_round_twice = false;
 
   std::int64_t x_per_image() const { return channels * height.input * width.input; }
   std::int64_t y_per_image() const { return filters * height.output() * width.output(); }

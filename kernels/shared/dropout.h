@@ -20,9 +20,13 @@ struct DropoutMask {
 
   HALFSTEP_SHARED bool is_on() const { return factor != 1; }
 
+  HALFSTEP_SHARED bool keeps(const detail::Philox::Block& block, int lane) const {
+    return (block.words[lane / 2] >> (lane % 2 * 16) & 0xffffU) >= threshold;
+  }
+
   template <class T>
   HALFSTEP_SHARED T factor_in(const detail::Philox::Block& block, int lane) const {
-    return (block.words[lane / 2] >> (lane % 2 * 16) & 0xffffU) < threshold ? T(0) : static_cast<T>(factor);
+    return keeps(block, lane) ? static_cast<T>(factor) : T(0);
   }
 
   template <class T>

@@ -23,13 +23,18 @@ struct RandomFill {
   detail::Philox philox = {};
   std::int64_t low = 0;
   std::uint64_t count = 0;
+  /// Unless it is 0, the signs and this multiply what `out` holds.
+  double factor = 0;
 
   HALFSTEP_SHARED int per_block() const { return kind == Kind::signs ? 32 : (kind == Kind::integers ? 2 : 4); }
   HALFSTEP_SHARED std::int64_t items() const { return (out.size + per_block() - 1) / per_block(); }
 
   HALFSTEP_SHARED void operator()(std::int64_t block) const {
     const detail::Philox::Block bits = philox(block);
-    if (kind == Kind::signs) return store_signs(bits.words[0], block * per_block());
+    if (kind == Kind::signs) {
+      return out.dtype == DType::float64 ? store_signs<double>(bits.words[0], block * per_block())
+                                         : store_signs<float>(bits.words[0], block * per_block());
+    }
     for (int lane = 0; lane < per_block(); ++lane) {
       const std::int64_t index = block * per_block() + lane;
       if (index >= out.size) return;
@@ -44,10 +49,14 @@ struct RandomFill {
 
   HALFSTEP_SHARED static float sign(std::uint32_t word, int lane) { return (word >> lane & 1U) != 0 ? 1.0F : -1.0F; }
 
+  template <class T>
   HALFSTEP_SHARED void store_signs(std::uint32_t word, std::int64_t first) const {
-    for (int lane = 0; lane < 32 && first + lane < out.size; lane += Pack<float>::size) {
-      Pack<float> pack{};
-      for (int i = 0; i < Pack<float>::size; ++i) pack.values[i] = sign(word, lane + i);
+    for (int lane = 0; lane < 32 && first + lane < out.size; lane += Pack<T>::size) {
+      Pack<T> pack =
+          factor != 0 ? Pack<T>::load({out.data, out.dtype}, first + lane, out.size - first - lane) : Pack<T>{};
+      for (int i = 0; i < Pack<T>::size; ++i) {
+        pack.values[i] = sign(word, lane + i) * (factor != 0 ? pack.values[i] * static_cast<T>(factor) : 1);
+      }
       pack.store({out.data, out.dtype}, first + lane, out.size - first - lane);
     }
   }

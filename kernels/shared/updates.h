@@ -6,6 +6,7 @@
 #include <variant>
 
 #include "halfstep/core/element.h"
+#include "halfstep/kernels/shared/conversion.h"
 #include "halfstep/kernels/shared/moments.h"
 #include "halfstep/kernels/shared/step_status.h"
 
@@ -30,7 +31,10 @@ struct Parameter {
   bool is_lean = false;
   DType gradient_dtype = DType::float32;
   DType curvature_dtype = DType::float32;
+  DType copy_dtype = DType::bfloat16;
   std::int64_t size = 0;
+  /// May be null. It gets the new weight in 16 bits, while that is at hand.
+  void* copy = nullptr;
   const void* gradient = nullptr;
   void* first = nullptr;   ///< Momentum, or the mean gradient.
   void* second = nullptr;  ///< The mean square, of the gradient or of each block's curvature.
@@ -70,6 +74,8 @@ struct Parameter {
       group += block_stride;
     }
   }
+
+  Conversion copying() const { return {{copy, copy_dtype, size}, {weight, dtype}}; }
 
   template <class T>
   HALFSTEP_SHARED Operands<T> operands() const {

@@ -14,6 +14,7 @@
 #include "halfstep/autograd/ops/indexing/gather.h"
 #include "halfstep/autograd/ops/shapes.h"
 #include "halfstep/core/check.h"
+#include "halfstep/nn/joint_linear.h"
 
 namespace halfstep::detail::t5 {
 
@@ -42,17 +43,20 @@ class Attention : public Layer<Attention> {
   /// x looks at `other`, or at itself if that is undefined.
   Tensor forward(const Tensor& x, const Tensor& other, AttentionOptions options, Remembered* remembered) const {
     Remembered seen = remembered != nullptr ? *remembered : Remembered();
-    if (!other.defined() || !seen.keys.defined()) {
-      const Tensor& input = other.defined() ? other : x;
-      seen.keys = append(seen.keys, split_heads(k_(input)));
-      seen.values = append(seen.values, split_heads(v_(input)));
+    std::vector<Tensor> projected;
+    if (!other.defined()) projected = call_together(x, {&q_, &k_, &v_});
+    if (other.defined() && !seen.keys.defined()) projected = call_together(other, {&k_, &v_});
+    if (!projected.empty()) {
+      seen.keys = append(seen.keys, split_heads(projected.end()[-2]));
+      seen.values = append(seen.values, split_heads(projected.end()[-1]));
     }
     if (remembered != nullptr) *remembered = seen;
 
     options.scale = 1;
     options.dropout_p = is_training() ? dropout_ : 0;
     // The beams of one sentence share its keys, so they ask as if they were its tokens.
-    const Tensor queries = split_heads(q_(reshape(x, {seen.keys.size(0), -1, x.size(2)})));
+    const Tensor queries =
+        split_heads(other.defined() ? q_(reshape(x, {seen.keys.size(0), -1, x.size(2)})) : projected[0]);
     const Tensor mixed = scaled_dot_product_attention(queries, seen.keys, seen.values, options);
     return o_(reshape(transpose(mixed, 1, 2), {x.size(0), x.size(1), -1}));
   }

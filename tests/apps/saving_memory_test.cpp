@@ -114,6 +114,11 @@ TEST_CASE("a LoRA run saves an adapter, which resumes, scores and merges", "[pro
   const std::string scoring = "t5 eval --data pairs.tsv --precision fp32 --json --weights ";
   check_close(place.run(scoring + "merged").json()["loss"].get<double>(), place.run(scoring + "run").json()["loss"],
               1e-5);
+  fs::create_directory(place.folder / "bare");
+  for (const char* name : {"adapter_config.json", "adapter_model.safetensors"}) {
+    fs::copy(place.folder / "run" / name, place.folder / "bare");
+  }
+  CHECK(place.run(scoring + "bare --max-target-length 8").json()["loss"] == place.run(scoring + "run").json()["loss"]);
   const std::string more =
       "t5 train --weights run --data pairs.tsv --valid pairs.tsv --precision bf16 --steps 1 --json ";
   CHECK(place.run(more + "--lora 2 --out on").json()["before"]["loss"] == trained["loss"]);

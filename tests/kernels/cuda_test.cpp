@@ -101,6 +101,7 @@ TEST_CASE("a GPU step allocates nothing, waits only for the step before, and is 
     if (!capture) eager_launches = launches;
     CHECK(launches == eager_launches);
     if (optimizer != "adahessian") CHECK(launches <= (model == "t5" ? 700 : 250));
+    CHECK(launches <= 2800);
   }
 }
 

@@ -1,7 +1,7 @@
 """Times halfstep and PyTorch in turn, and prints PyTorch's step time over ours with its spread.
 
 RUN is a `run` script, the checkout's or the package's. PEER is a PyTorch script with the flags and JSON of `bench`.
-Each side gets the precision that is fastest for it, and PyTorch is also compiled where that works.
+Each side gets the precision that is fastest for it, and PyTorch is also compiled, and on a GPU captured, where that works.
 """
 
 import argparse
@@ -37,6 +37,7 @@ parser.add_argument("--json", type=Path, help="every run's result goes here")
 args = parser.parse_args()
 DEADLINE = time.monotonic() + args.seconds
 log = []
+closest = {}
 
 
 def bench(command, row, precision, *flags):
@@ -85,6 +86,7 @@ def fastest(runs_by_kind):
 
 def report(row, label, peer, own):
     ratios = sorted(a / b for a, b in zip(times_of(peer), times_of(own), strict=False))
+    closest[row] = min(closest.get(row, (float("inf"), "")), (statistics.median(ratios), label))
     print(
         f"{row}: {label} PyTorch {statistics.median(times_of(peer)):.1f} ms in {peer[0]['precision']}, ours "
         f"{statistics.median(times_of(own)):.1f} ms in {own[0]['precision']}: "
@@ -114,18 +116,28 @@ def race(row, own_precisions, peer_precisions):
     return rival[0]["precision"], best[0]["precision"]
 
 
-def race_compiled(row, peer_precision, own_precision):
+def modes_for(row):
+    """PyTorch's faster modes. torch.compile has no second derivatives, and only a GPU has graphs."""
+    compiles = not args.no_compile and not row.endswith("adahessian")
+    compiled = [["--compile"]] if compiles else []
+    if args.device == "cpu":
+        return compiled
+    more = [["--compile", "--mode", "reduce-overhead"], ["--compile", "--graph"]] if compiles else []
+    return [["--graph"], *compiled, *more]
+
+
+def race_mode(row, mode, peer_precision, own_precision):
     peer, own = [], []
     for _ in range(args.rounds):
-        compiled = theirs(row, peer_precision, "--keep-memory", "--compile")
-        if not compiled or not (run := ours(row, own_precision)):
+        theirs_now = theirs(row, peer_precision, "--keep-memory", *mode)
+        if not theirs_now or not (run := ours(row, own_precision)):
             break
-        peer.append(compiled)
+        peer.append(theirs_now)
         own.append(run)
     if own:
-        report(row, "compiled", peer, own)
+        report(row, " ".join(mode), peer, own)
     else:
-        print(f"{row}: no result for --compile")
+        print(f"{row}: no result for {' '.join(mode)}")
 
 
 def race_tiny_op():
@@ -150,10 +162,13 @@ def race_tiny_op():
 
 if __name__ == "__main__":
     chosen = {row: race(row, *precisions()) for row in args.rows}
-    for row, best in chosen.items():
-        # torch.compile has no second derivatives.
-        if best and not args.no_compile and not row.endswith("adahessian"):
-            race_compiled(row, *best)
+    # Mode by mode, so that every row has had the quickest ones if the time runs out.
+    for turn in range(4):
+        for row, best in chosen.items():
+            if best and turn < len(modes_for(row)):
+                race_mode(row, modes_for(row)[turn], *best)
+    for row, (ratio, label) in closest.items():
+        print(f"{row}: PyTorch at its best, {label}, takes {ratio:.2f} times our time")
     if args.tiny_op:
         race_tiny_op()
     sys.exit(0 if all(chosen.values()) else 1)

@@ -118,10 +118,39 @@ Tensor new_heads(const Shape& shape, const Tensor& like) {
   return empty(shape, like.dtype(), like.device(), strides_in_order(shape, {0, 2, 1, 3}));
 }
 
+/// Whether `t` is one of two or three, k and v among them, that make up the rows (B, T, parts, H, D) of a block of
+/// memory.
+bool is_part_of_joint(const AttentionInputs& in, const Tensor& t) {
+  const Storage* storage = in.k.impl().storage.get();
+  const std::vector parts =
+      in.q.impl().storage.get() == storage ? std::vector{in.q, in.k, in.v} : std::vector{in.k, in.v};
+  const std::int64_t width = in.k.size(1) * in.k.size(3);
+  const Shape strides = {in.k.size(2) * std::ssize(parts) * width, in.k.size(3), std::ssize(parts) * width, 1};
+  for (std::int64_t i = 0; i < std::ssize(parts); ++i) {
+    const TensorImpl& part = parts[i].impl();
+    if (part.storage.get() != storage || part.shape != in.k.shape() || part.offset != i * width ||
+        !has_strides(parts[i], strides)) {
+      return false;
+    }
+  }
+  return t.impl().storage.get() == storage &&
+         std::cmp_equal(storage->bytes(), std::ssize(parts) * t.numel() * size_of(t.dtype()));
+}
+
 /// Makes (dq, dk, dv) and perhaps ds, for `job` to write.
 Gradients new_gradients(kernels::Attention& job, const AttentionInputs& in, const Tensor& g, bool has_ds) {
   Gradients out;
-  for (const Tensor& t : {in.q, in.k, in.v}) out.push_back(new_heads({t.size(0), job.heads, t.size(2), t.size(3)}, g));
+  for (const Tensor& t : {in.q, in.k, in.v}) {
+    const Shape shape = {t.size(0), job.heads, t.size(2), t.size(3)};
+    out.push_back(shape == t.shape() && is_part_of_joint(in, t) ? Tensor() : new_heads(shape, g));
+  }
+  // Those that one matmul made get gradients that lie as they do, so that its backward pass needs no copy.
+  std::shared_ptr<Storage> joint;
+  for (const auto& [gradient, t] : {std::pair(&out[0], in.q), {&out[1], in.k}, {&out[2], in.v}}) {
+    if (gradient->defined()) continue;
+    if (!joint) joint = std::make_shared<Storage>(t.device(), t.impl().storage->bytes(), &MemoryUse::activations);
+    *gradient = Tensor({joint, t.dtype(), t.shape(), t.strides(), t.impl().offset});
+  }
   job.g = heads_of(g);
   job.dq = heads_of(out[0]);
   job.dk = heads_of(out[1]);
@@ -172,11 +201,12 @@ Gradients attention_backward(const AttentionInputs& in, const AttentionSettings&
   kernels::Attention job = job_for(in, settings);
   const Gradients out = new_gradients(job, in, g, has_ds);
   call.backend().attend(job);
+  const bool has_kernel = call.backend().attends_twice(g.dtype(), std::max(job.depth, job.value_depth));
   return call.record(out, keep::inputs,
-                     [settings, has_ds, is_on_cpu = g.device().is_cpu()](const Backward& b) {
+                     [settings, has_ds, has_kernel](const Backward& b) {
                        const auto kernel = [&] { return fused_second_derivative(b, settings, has_ds); };
                        const auto twin = [&] { return plain_second_derivative(b, settings, has_ds); };
-                       return sum_groups(kernel_or_twin(kernel, twin, /*has_kernel=*/is_on_cpu), b.x(1).size(1));
+                       return sum_groups(kernel_or_twin(kernel, twin, has_kernel), b.x(1).size(1));
                      },
                      {in.visible});
 }

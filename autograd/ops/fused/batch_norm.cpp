@@ -24,9 +24,11 @@ struct Normalisation {
   double eps;
   /// The result, if a ReLU gave it.
   Tensor gate = {};
+  /// Where that is above 0, if the back end has use for it.
+  Tensor gate_bits = {};
 
   static Normalisation saved_in(const Backward& b, bool training, double eps, const Tensor& gate) {
-    return {b.x(0), b.x(1), b.constant(0), b.constant(1), training, eps, gate};
+    return {b.x(0), b.x(1), b.constant(0), b.constant(1), training, eps, gate, b.constant(2)};
   }
 
   Tensor new_image() const { return empty(x.shape(), x.dtype(), x.device(), channels_last_strides(x.shape())); }
@@ -41,6 +43,7 @@ struct Normalisation {
     job.eps = eps;
     job.inputs[0] = x.data();
     job.gate = data_of<void>(gate);
+    job.gate_bits = data_of<std::uint8_t>(gate_bits);
     job.rectifies = job.rectifies || gate.defined();
     job.gamma = gamma.data();
     job.mean = mean.data();
@@ -91,10 +94,10 @@ Gradients first_derivative(const Normalisation& n, const Tensor& dy, bool has_re
          .dbeta = out[2].data()});
   return call.record(out, keep::inputs,
                      [training = n.training, eps = n.eps, has_residual](const Backward& b) {
-                       return second_derivative(Normalisation::saved_in(b, training, eps, b.constant(2)), b.x(2),
+                       return second_derivative(Normalisation::saved_in(b, training, eps, b.constant(3)), b.x(2),
                                                 has_residual ? b.dy(3) : Tensor(), b);
                      },
-                     {n.mean, n.variance, n.gate});
+                     {n.mean, n.variance, n.gate_bits, n.gate});
 }
 
 void check_batch_norm(const Tensor& x, const BatchNormOptions& options) {
@@ -196,6 +199,11 @@ Tensor detail::fused_batch_norm(const Tensor& input, const BatchNormOptions& opt
     }
   }
   const Tensor y = n.new_image();
+  const kernels::BatchNorm shape{
+      .dtype = x.dtype(), .channels = x.size(1), .inputs = {call[0].data()}, .addend = data_of<void>(call[3])};
+  if (tail.relu && is_recorded(call.inputs()) && call.backend().packs_gate(shape)) {
+    n.gate_bits = empty({y.numel() / 8}, uint8, y.device());
+  }
   n.run({.order = 0,
          .outputs = {y.data()},
          .rectifies = tail.relu,
@@ -211,7 +219,7 @@ Tensor detail::fused_batch_norm(const Tensor& input, const BatchNormOptions& opt
                        const Tensor gate = b.y().defined() ? detach(b.y()) : Tensor();
                        return first_derivative(Normalisation::saved_in(b, training, eps, gate), b.dy(), b.wants(3));
                      },
-                     {n.mean, n.variance});
+                     {n.mean, n.variance, n.gate_bits});
 }
 
 }  // namespace halfstep

@@ -40,7 +40,9 @@ struct NormKind {
 };
 
 kernels::RowShape rows_in(const Tensor& x, const Tensor& w) {
-  return {x.numel() / w.numel(), w.numel(), widened(x.dtype()), x.device().is_cpu() ? 32 : 1};
+  kernels::RowShape shape{x.numel() / w.numel(), w.numel(), widened(x.dtype())};
+  shape.rows_per_sum = backend_of(x).rows_per_sum(shape);
+  return shape;
 }
 
 void run_norm(const Tensor& x, const Tensor& w, NormKind kind, kernels::LayerNorm job) {
@@ -54,11 +56,11 @@ void run_norm(const Tensor& x, const Tensor& w, NormKind kind, kernels::LayerNor
 
 Tensor new_like(const Tensor& x, DType dtype) { return empty(x.shape(), dtype, x.device()); }
 
-/// For w's gradient, before its first dimension is summed.
+/// For w's gradient. Unless the kernel sums all the rows, it has a first dimension that is yet to be summed.
 Tensor new_sums(const Tensor& x, const Tensor& w) {
   const kernels::RowShape rows = rows_in(x, w);
   Shape shape = w.shape();
-  shape.insert(0, kernels::ceil_div(rows.rows, rows.rows_per_sum));
+  if (rows.rows > rows.rows_per_sum) shape.insert(0, kernels::ceil_div(rows.rows, rows.rows_per_sum));
   return empty(shape, rows.compute, x.device());
 }
 
@@ -85,14 +87,23 @@ Gradients norm_second_derivative(const Backward& b, NormKind kind) {
   return kernel_or_twin(kernel, twin);
 }
 
-/// (dx, dw), as one recorded op.
-Gradients norm_backward(const Tensor& x, const Tensor& w, const Tensor& g, NormKind kind) {
-  const Call call(kind.backward_op(), {x, w, contiguous(g)});
+/// (dx + addend, dw), as one recorded op. The addend may be undefined.
+Gradients norm_backward(const Tensor& x, const Tensor& w, const Tensor& g, const Tensor& addend, NormKind kind) {
+  const Call call(kind.backward_op(), {x, w, contiguous(g), addend.defined() ? contiguous(addend) : addend},
+                  {.optional_from = 3});
   const Tensor dx = new_like(x, x.dtype());
   const Tensor sums = new_sums(x, w);
-  run_norm(x, w, kind, {.order = 1, .g = rows_of(call[2]), .outputs = {rows_of(dx), rows_of(sums)}});
-  return call.record({dx, sum_to(sums, w.shape(), sums.dtype())}, keep::inputs,
-                     [kind](const Backward& b) { return norm_second_derivative(b, kind); });
+  run_norm(x, w, kind,
+           {.order = 1,
+            .addend = addend.defined() ? rows_of(call[3]) : kernels::Rows(),
+            .g = rows_of(call[2]),
+            .outputs = {rows_of(dx), rows_of(sums)}});
+  return call.record({dx, sum_to(sums, w.shape(), sums.dtype())}, keep::x0 | keep::x1 | keep::x2,
+                     [kind](const Backward& b) {
+                       Gradients gradients = norm_second_derivative(b, kind);
+                       gradients.push_back(b.dy(0));
+                       return gradients;
+                     });
 }
 
 /// `given` has x, the weight and the bias.
@@ -109,9 +120,9 @@ Tensor normalise_rows(const Call& given, const Shape& shape, NormKind kind) {
                   {.optional_from = 2});
   const Tensor y = new_like(x, dtype);
   run_norm(call[0], call[1], kind,
-           {.bias = call[2].defined() ? rows_of(call[2]) : kernels::Rows(), .outputs = {rows_of(y)}});
+           {.addend = call[2].defined() ? rows_of(call[2]) : kernels::Rows(), .outputs = {rows_of(y)}});
   return call.record(y, keep::x0 | keep::x1, [kind](const Backward& b) {
-    Gradients gradients = norm_backward(b.x_as_its_gradient(0), b.x(1), b.dy(), kind);
+    Gradients gradients = norm_backward(b.x_as_its_gradient(0), b.x(1), b.dy(), b.take_total(0), kind);
     gradients.push_back(b.dy());
     return gradients;
   });

@@ -16,7 +16,7 @@ namespace {
 Tensor run_softmax(const Tensor& x, bool is_log, kernels::Rows g, DType dtype) {
   const Tensor out = empty(x.shape(), dtype, x.device());
   const kernels::RowShape shape{x.numel() / x.size(-1), x.size(-1), widened(x.dtype())};
-  backend_of(x).for_each_row(kernels::Softmax{shape, is_log, rows_of(x), g, rows_of(out)});
+  backend_of(x).for_each_row(kernels::Softmax{shape, g.data != nullptr ? 1 : 0, is_log, rows_of(x), g, rows_of(out)});
   return out;
 }
 

@@ -55,7 +55,8 @@ Shape shape_of(Result role, const Convolution& p) {
   return {p.filters, p.channels / p.groups, p.height.kernel, p.width.kernel};
 }
 
-/// The tensor in role `result`, from the other two. `bias` has one value for each channel of y or of x.
+/// The tensor in role `result`, from the other two. `bias` has one value for each channel of y or of x. A
+/// tensor that is in that role already is added to, in place.
 Tensor convolve(Convolution problem, Result result, Triple tensors, const Tensor& bias = {}) {
   const std::array roles = {result == Result::y ? Result::x : Result::y, result == Result::w ? Result::x : Result::w};
   constexpr std::array ops = {Op::conv2d, Op::conv2d_input, Op::conv2d_weight};
@@ -63,8 +64,10 @@ Tensor convolve(Convolution problem, Result result, Triple tensors, const Tensor
   const Call call(ops[place(result)], {tensors[place(roles[0])], tensors[place(roles[1])], bias}, {.optional_from = 2});
 
   problem.result = result;
-  problem.accumulate = bias.defined();
-  const Tensor& out = tensors[place(result)] = empty_image(shape_of(result, problem), problem.dtype, call.device());
+  Tensor& out = tensors[place(result)];
+  problem.may_round_twice = out.defined();
+  problem.accumulate = out.defined() || bias.defined();
+  if (!out.defined()) out = empty_image(shape_of(result, problem), problem.dtype, call.device());
   if (bias.defined()) copy_into(out, bias);
   if (problem.batch == 0) {
     fill(out, 0);
@@ -81,7 +84,14 @@ Tensor convolve(Convolution problem, Result result, Triple tensors, const Tensor
       Triple known;
       known[place(problem.result)] = gradients[2];
       known[place(roles[1 - i])] = b.x(1 - i);
+      // The input of a residual block has a gradient from the shortcut by now.
+      const bool may_add = roles[i] == Result::x && !context().recording && observer() == nullptr;
+      Tensor total = may_add ? b.take_total(i) : Tensor();
+      if (total.defined() && total.is_sole_owner() && has_strides(total, channels_last_strides(total.shape()))) {
+        known[place(roles[i])] = std::exchange(total, {});
+      }
       gradients[i] = convolve(problem, roles[i], known);
+      if (total.defined()) gradients[i] = gradients[i] + total;
     }
     return gradients;
   });

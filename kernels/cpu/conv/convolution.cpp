@@ -1,6 +1,7 @@
 // Chooses how to convolve.
 #include <algorithm>
 
+#include "halfstep/kernels/cpu/amx/weight_gradient.h"
 #include "halfstep/kernels/cpu/conv/im2col.h"
 #include "halfstep/kernels/cpu/conv/winograd.h"
 #include "halfstep/kernels/cpu/cpu_backend.h"
@@ -23,6 +24,7 @@ bool suits_im2col(const Convolution& p) {
 }  // namespace
 
 void CpuBackend::convolve(const Convolution& problem, void* x, void* w, void* y, std::shared_ptr<void>* packed) {
+  if (amx::suits(problem) && amx::is_usable()) return amx::weight_gradient(problem, x, w, y);
   // BF16 vectors are at best twice as fast as FP32's, and Winograd's way saves at least three products in four.
   if (!onednn::has_matrix_unit(problem.dtype) && suits_winograd(problem)) return convolve_winograd(problem, x, w, y);
   if (suits_im2col(problem)) return convolve_by_im2col(problem, x, w, y);

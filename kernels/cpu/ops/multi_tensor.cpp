@@ -153,21 +153,27 @@ void CpuBackend::convert(std::span<const Conversion> tensors, const double* fact
 }
 
 void CpuBackend::update(const UpdateRule& rule, std::span<const Parameter> parameters, const StepState* step) {
-  if (step->applied == 0) return;
-  std::visit(
-      [&]<class Rule>(const Rule& chosen) {
-        for_each_piece(cut(parameters), [&](std::int64_t /*index*/, const Piece& piece) {
-          const Parameter& p = parameters[piece.tensor];
-          p.visit_dtype([&]<class T>(T /*stored*/) {
-            if constexpr (std::is_same_v<Rule, AdaHessian>) {
-              if (chosen.is_plain(p)) return update_piece<T>(p, piece, chosen.template bind<T, true>(p, *step));
-            }
-            update_piece<T>(p, piece, chosen.template bind<T>(p, *step));
-          });
-        });
-      },
-      rule);
-  for (const Parameter& parameter : parameters) parameter.count_update();
+  const auto update_with = [&]<class Rule, class T>(const Rule& chosen, const Parameter& p, const Piece& piece, T) {
+    if constexpr (std::is_same_v<Rule, AdaHessian>) {
+      if (chosen.is_plain(p)) return update_piece<T>(p, piece, chosen.template bind<T, true>(p, *step));
+    }
+    update_piece<T>(p, piece, chosen.template bind<T>(p, *step));
+  };
+  std::vector<Conversion> later;  // A piece of blocks is scattered over the weight.
+  for (const Parameter& p : parameters) {
+    if (p.copy != nullptr && p.block_length > 1) later.push_back(p.copying());
+  }
+  for_each_piece(cut(parameters), [&](std::int64_t /*index*/, const Piece& piece) {
+    const Parameter& p = parameters[piece.tensor];
+    if (step->applied != 0) {
+      std::visit(
+          [&](const auto& chosen) { p.visit_dtype([&](auto stored) { update_with(chosen, p, piece, stored); }); },
+          rule);
+    }
+    if (p.copy != nullptr && p.block_length == 1) convert_piece(p.copying(), piece, 1.0F, false);
+  });
+  convert(later, nullptr, nullptr);
+  if (step->applied != 0) std::ranges::for_each(parameters, &Parameter::count_update);
 }
 
 }  // namespace halfstep::kernels::cpu

@@ -51,19 +51,27 @@ void run_job(const Dropout& job) {
 }
 
 void run_job(const RandomFill& job) {
-  if (job.kind != RandomFill::Kind::signs || job.out.dtype != float32) return run_items(job);
+  if (job.kind != RandomFill::Kind::signs || job.out.dtype == float64) return run_items(job);
   constexpr std::int64_t blocks = run_length / 32;
   parallel_for(job.out.size, thread_grain, [&](std::int64_t begin, std::int64_t end) {
     alignas(64) std::uint32_t words[4 * blocks];
+    alignas(64) float signs[run_length];
+    alignas(64) float buffer[run_length];
     for (std::int64_t at = begin; at < end; at += run_length) {
+      const std::int64_t count = std::min(run_length, end - at);
+      const StridedRun out = StridedRun(job.out.data, job.out.dtype).from(at);
       draw_words(words, job.philox, at / 32, blocks);
-      vectorised([&, out = static_cast<float*>(job.out.data) + at, count = std::min(run_length, end - at)] {
-        for (std::int64_t first = 0; first < count; first += 32) {
-          const std::uint32_t word = words[first / 8];
-          const int lanes = static_cast<int>(std::min<std::int64_t>(32, count - first));
-          for (int lane = 0; lane < lanes; ++lane) out[first + lane] = RandomFill::sign(word, lane);
+      vectorised([&] {
+        for (std::int64_t block = 0; 32 * block < count; ++block) {
+          for (int lane = 0; lane < 32; ++lane) signs[32 * block + lane] = RandomFill::sign(words[4 * block], lane);
         }
       });
+      const float* held = job.factor != 0 ? out.read(count, buffer) : nullptr;
+      vector_for(0, count,
+                 [&signs, held, to = out.target(buffer), factor = static_cast<float>(job.factor)](std::int64_t i) {
+                   to[i] = held != nullptr ? signs[i] * held[i] * factor : signs[i];
+                 });
+      out.write<float>(count, out.target(buffer));
     }
   });
 }

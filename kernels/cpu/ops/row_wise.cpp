@@ -15,6 +15,8 @@ class Thread {
   explicit Thread(const RowShape& shape)
       : width_(shape.width), rows_per_sum_(shape.rows_per_sum), buffers_(most_buffers * width_) {}
 
+  static std::int64_t column(std::int64_t place) { return place; }
+
   void start_row() { used_ = 1; }
 
   const T* read(const Rows& rows, std::int64_t row) { return line(rows, row).read(width_, new_buffer()); }

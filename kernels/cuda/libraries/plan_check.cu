@@ -55,7 +55,8 @@ PlanCheck::PlanCheck(CudaBackend& backend, const Convolution& problem)
 }
 
 bool PlanCheck::passes(const Run& run) const {
-  return keeps_what_is_not_finite(run) && (!problem_.accumulate || !is_16_bit(problem_.dtype) || rounds_once(run));
+  const bool adds_bias = problem_.accumulate && !problem_.may_round_twice && is_16_bit(problem_.dtype);
+  return keeps_what_is_not_finite(run) && (!adds_bias || rounds_once(run));
 }
 
 // Every product is beyond the dtype's range, or has a factor that is. Each element of the result must show it.

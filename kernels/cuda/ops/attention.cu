@@ -1,3 +1,5 @@
+// Attention without tensor cores: for FP32, very deep heads and older cards.
+//
 // A block takes 32 queries of a head or, for dk and dv, 32 keys. The scores pass through a workspace that stays in the
 // cache. The formulas are in shared/attention.h.
 #include "halfstep/kernels/cuda/ops/tile.cuh"
@@ -184,6 +186,7 @@ __global__ void __launch_bounds__(block_threads)
 }  // namespace
 
 void CudaBackend::attend(const Attention& job) {
+  if (has_flash_attention(job.q.dtype, std::max(job.depth, job.value_depth), job.order())) return flash_attention(job);
   detail::visit_floating(job.q.dtype, [&]<class Stored>(Stored /*stored*/) {
     using T = detail::Wide<Stored>;
     const bool is_backward = job.g.data != nullptr;

@@ -30,6 +30,18 @@ struct Columns {
     static_cast<Values*>(data)[(row * channels + first) / Width] = values;
   }
 
+  /// A bit for each channel, which is set where the ReLU lets the gradient through.
+  __device__ unsigned read_gate(const BatchNorm& job, std::int64_t row) const {
+    if (job.gate == nullptr) return ~0U;
+    if (Width == 8 && job.gate_bits != nullptr) return job.gate_bits[(row * channels + first) / Width];
+    return bits_of(read(job.gate, row));
+  }
+  __device__ static unsigned bits_of(const Values& y) {
+    unsigned bits = 0;
+    for (int w = 0; w < Width; ++w) bits |= (y[w] <= 0 ? 0U : 1U) << w;
+    return bits;
+  }
+
   /// Adds up the block's rows. Each of its first `block_channels` threads gets one channel's totals.
   template <int Sums>
   __device__ void fold(const double (&mine)[Sums][Width], double (&totals)[Sums]) const {
@@ -70,21 +82,22 @@ __device__ void sum_rows(const BatchNorm& job, const Mine& my,
     T run[Pass::sums][width] = {};
     for (int done = 0; done < short_run && row < job.rows; done += at_once) {
       // Several rows are asked for before any is used, so that their waits overlap.
-      typename Mine::Values x[at_once], g[at_once], u[at_once], y[at_once];
+      typename Mine::Values x[at_once], g[at_once], u[at_once];
+      unsigned open[at_once];
 #pragma unroll
       for (int i = 0; i < at_once; ++i) {
         const std::int64_t from = std::min(row + i * my.row_stride, job.rows - 1);
         x[i] = my.read(job.inputs[0], from);
         g[i] = my.read(Pass::inputs > 1 ? job.inputs[1] : nullptr, from);
         u[i] = my.read(Pass::inputs > 2 ? job.inputs[2] : nullptr, from);
-        y[i] = my.read(Pass::inputs > 1 ? job.gate : nullptr, from);
+        open[i] = Pass::inputs > 1 ? my.read_gate(job, from) : 0;
       }
 #pragma unroll
       for (int i = 0; i < at_once; ++i, row += my.row_stride) {
         if (row >= job.rows) continue;
 #pragma unroll
         for (int w = 0; w < width; ++w) {
-          const T passed = job.gate != nullptr ? formula::Gate()(g[i][w], y[i][w]) : g[i][w];
+          const T passed = (open[i] >> w & 1) != 0 ? g[i][w] : 0;
           for (int k = 0; k < Pass::sums; ++k) run[k][w] += Pass::term(k, x[i][w] - centres[w], passed, u[i][w]);
         }
       }
@@ -139,10 +152,10 @@ __global__ void __launch_bounds__(block_threads)
     const auto x = my.read(job.inputs[0], row);
     auto g = my.read(Pass::inputs > 1 ? job.inputs[1] : nullptr, row);
     const auto u = my.read(Pass::inputs > 2 ? job.inputs[2] : nullptr, row);
-    const auto y = my.read(Pass::inputs > 1 ? job.gate : nullptr, row);
+    const unsigned open = Pass::inputs > 1 ? my.read_gate(job, row) : ~0U;
     const auto addend = my.read(Pass::inputs != 2 ? job.addend : nullptr, row);
     for (int w = 0; w < Width; ++w) {
-      if (job.gate != nullptr && y[w] <= 0) g.stored[w] = Stored{};
+      if ((open >> w & 1) == 0) g.stored[w] = Stored{};
     }
     if (Pass::inputs == 2 && job.outputs[1] != nullptr) my.write(job.outputs[1], row, g);
 #pragma unroll
@@ -151,10 +164,13 @@ __global__ void __launch_bounds__(block_threads)
 #pragma unroll
       for (int w = 0; w < Width; ++w) {
         T value = Pass::combine(j, columns[w], 1, x[w] - means[w], g[w], u[w]);
-        if (Pass::has_tail(j)) value = Pass::through_tail(job.rectifies, value + addend[w], y[w]);
+        if (Pass::has_tail(j)) value = Pass::through_tail(job.rectifies, value + addend[w], T(open >> w & 1));
         out.stored[w] = convert<Stored>(value);
       }
       my.write(job.outputs[j], row, out);
+      if (Pass::inputs == 1 && Width == 8 && job.gate_bits != nullptr) {
+        job.gate_bits[(row * job.channels + my.first) / Width] = my.bits_of(out);
+      }
     }
   }
 }
@@ -193,6 +209,8 @@ void launch_batch_norm(const CudaBackend& backend, const BatchNorm& job) {
 }
 
 }  // namespace
+
+bool CudaBackend::packs_gate(const BatchNorm& job) const { return is_16_bit(job.dtype) && has_whole_packs(job); }
 
 void CudaBackend::batch_norm(const BatchNorm& job) {
   visit_pass(job, [&]<class Pass, class Stored>(Pass /*pass*/, Stored /*stored*/) {

@@ -160,21 +160,29 @@ __device__ void update_lean(const Parameter& p, std::int64_t first, std::int64_t
 template <class Rule, bool AnyLean>
 __global__ void update_kernel(const __grid_constant__ Table<Parameter> table, const Rule rule, const StepState* step,
                               unsigned* arrivals) {
-  if (step->applied == 0) return;
+  const bool applies = step->applied != 0;
   table.with_my_piece(1, [&](const Parameter& parameter, std::int64_t first, std::int64_t end) {
     if (AnyLean && parameter.is_lean) {
       const std::int64_t own = first + threadIdx.x * (Floats::size - 1);
-      return update_lean(parameter, own, end, rule.template bind<float>(parameter, *step));
+      if (applies) update_lean(parameter, own, end, rule.template bind<float>(parameter, *step));
+      return;
     }
     if (first >= end) return;
     parameter.visit_dtype([&](auto stored) {
       const auto update = rule.template bind<decltype(stored)>(parameter, *step);
       const auto operands = parameter.operands<decltype(stored)>();
-      for (std::int64_t i = first; i < end; i += block_threads) update(operands, i);
+      auto* copy = static_cast<std::uint16_t*>(parameter.block_length == 1 ? parameter.copy : nullptr);
+      const bool is_fp16 = parameter.copy_dtype == DType::float16;
+      for (std::int64_t i = first; i < end; i += block_threads) {
+        if (applies) update(operands, i);
+        if (copy == nullptr) continue;
+        const auto weight = static_cast<float>(operands.weight[i]);
+        copy[i] = is_fp16 ? detail::Half::round(weight).bits : detail::BFloat16::round(weight).bits;
+      }
     });
   });
   // Every block reads the counts, so only the last may change them.
-  if (arrives_last(arrivals, gridDim.x) && static_cast<int>(threadIdx.x) < table.count) {
+  if (applies && arrives_last(arrivals, gridDim.x) && static_cast<int>(threadIdx.x) < table.count) {
     table.entries[threadIdx.x].count_update();
   }
 }
@@ -213,6 +221,11 @@ void CudaBackend::update(const UpdateRule& rule, std::span<const Parameter> para
         },
         rule);
   }
+  std::vector<Conversion> later;  // Neighbouring threads' blocks are not neighbours in memory.
+  for (const Parameter& p : parameters) {
+    if (p.copy != nullptr && p.block_length > 1) later.push_back(p.copying());
+  }
+  convert(later, nullptr, nullptr);
 }
 
 }  // namespace halfstep::kernels::cuda

@@ -39,21 +39,22 @@ struct CrossEntropy {
     const auto xs = team.read(x, row);
     const T largest = team.max([=](std::int64_t c) { return xs[c]; });
     const auto shifted = [=](std::int64_t c) { return xs[c] - largest; };
+    // Without smoothing the mean must stay out of it: a masked logit of -inf would make 0 * inf.
+    const T sum_of_shifted = order == 0 && smoothing > 0 ? team.sum(shifted) : 0;
     const auto exps = team.exp(shifted);
     const T total = team.sum([=](std::int64_t c) { return exps[c]; });
     const auto on_label = static_cast<T>(1 - smoothing);
     const auto on_all = static_cast<T>(smoothing / static_cast<double>(shape.width));
     if (order == 0) {
-      // Without smoothing the mean must stay out of it: a masked logit of -inf would make 0 * inf.
-      const T smoothed = smoothing > 0 ? on_all * team.sum(shifted) : 0;
-      return team.put(per_row, row, std::log(total) - on_label * shifted(label) - smoothed);
+      const T of_label = detail::load<T>(x.data, x.dtype, row * shape.width + label) - largest;
+      return team.put(per_row, row, std::log(total) - on_label * of_label - on_all * sum_of_shifted);
     }
 
     const T row_g = detail::load<T>(g.data, g.dtype, row);
     const auto p = [=](std::int64_t c) { return exps[c] / total; };
     // Columns are compared as 32-bit numbers, which lets the CPU keep its vectors full.
     const auto error = [=, chosen = static_cast<std::uint32_t>(label)](std::int64_t c) {
-      return p(c) - (static_cast<std::uint32_t>(c) == chosen ? on_label + on_all : on_all);
+      return p(c) - (static_cast<std::uint32_t>(Team<T>::column(c)) == chosen ? on_label + on_all : on_all);
     };
     if (order == 1) return team.write(per_class, row, [=](std::int64_t c) { return row_g * error(c); });
 

@@ -23,8 +23,8 @@ struct LayerNorm {
   double eps = 0;
   bool centres = false;
   Rows x = {};
-  Rows w = {};     ///< One row, like `bias` and `a`.
-  Rows bias = {};  ///< It may be absent.
+  Rows w = {};       ///< One row, like `a`.
+  Rows addend = {};  ///< It may be absent. At order 0 it is the bias, of one row, and at order 1 it is added to dx.
   Rows g = {};
   Rows u = {};
   Rows a = {};
@@ -37,14 +37,14 @@ struct LayerNorm {
     const auto xs = team.read(x, row);
     const auto ws = team.read(w, 0);
     // The first value is taken off beforehand, or a large mean would be rounded by more than a small spread.
-    const T first = centres ? xs[0] : T(0);
+    const T first = centres ? detail::load<T>(x.data, x.dtype, row * shape.width) : T(0);
     const T shift = centre([=](std::int64_t i) { return xs[i] - first; });
     const auto d = [=](std::int64_t i) { return xs[i] - first - shift; };
     const T r = 1 / std::sqrt(mean([=](std::int64_t i) { return d(i) * d(i); }) + static_cast<T>(eps));
     const auto xh = [=](std::int64_t i) { return d(i) * r; };
     if (order == 0) {
-      if (bias.data == nullptr) return team.write(outputs[0], row, [=](std::int64_t i) { return ws[i] * xh(i); });
-      const auto bs = team.read(bias, 0);
+      if (addend.data == nullptr) return team.write(outputs[0], row, [=](std::int64_t i) { return ws[i] * xh(i); });
+      const auto bs = team.read(addend, 0);
       return team.write(outputs[0], row, [=](std::int64_t i) { return ws[i] * xh(i) + bs[i]; });
     }
 
@@ -53,7 +53,12 @@ struct LayerNorm {
     const auto gw = [=](std::int64_t i) { return gs[i] * ws[i] - mean_gw; };
     const T p = mean([=](std::int64_t i) { return gw(i) * xh(i); });
     if (order == 1) {
-      team.write(outputs[0], row, [=](std::int64_t i) { return r * (gw(i) - xh(i) * p); });
+      const auto dx = [=](std::int64_t i) { return r * (gw(i) - xh(i) * p); };
+      if (addend.data == nullptr) {
+        team.write(outputs[0], row, dx);
+      } else {
+        team.write(outputs[0], row, [=, others = team.read(addend, row)](std::int64_t i) { return dx(i) + others[i]; });
+      }
       return team.add_down(outputs[1], row, [=](std::int64_t i) { return gs[i] * xh(i); });
     }
 

@@ -11,9 +11,10 @@ namespace halfstep::kernels {
 
 struct Softmax {
   RowShape shape = {};
+  int order = 0;  ///< 1 for dx.
   bool is_log = false;
   Rows x = {};
-  Rows g = {};  ///< With it, the result is dx.
+  Rows g = {};
   Rows out = {};
 
   template <class T, template <class> class Team>
@@ -23,7 +24,7 @@ struct Softmax {
     const auto exps = team.exp([=](std::int64_t i) { return xs[i] - largest; });
     const T total = team.sum([=](std::int64_t i) { return exps[i]; });
     const auto p = [=, share = 1 / total](std::int64_t i) { return exps[i] * share; };
-    if (g.data == nullptr) {
+    if (order == 0) {
       if (!is_log) return team.write(out, row, p);
       return team.write(out, row, [=, log = std::log(total)](std::int64_t i) { return xs[i] - largest - log; });
     }
