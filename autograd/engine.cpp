@@ -94,6 +94,7 @@ Tensor Pass::gradient_of(const Edge& target) {
 // A leaf's gradient is summed in FP32 at least. An integer's is only on its way to an error.
 DType Pass::gradient_dtype(const Edge& edge) const {
   const DType own = edge.node->outputs[edge.output].dtype;
+  if (is_second_order_ && edge.node->has_long_tail) return bfloat16;
   return edge.node->is_leaf() || (options_.scales_each_op && own == float16) ? widened(own) : own;
 }
 
@@ -186,7 +187,9 @@ Gradients Pass::differentiate(const Visit& visit) {
   if (Observer* watching = observer()) watching->visit(node, visit.cotangents);
   std::vector<bool> wanted;
   for (const Edge& edge : node.inputs) wanted.push_back(visit_if_needed(edge) != nullptr);
-  if (options_.scales_each_op) return differentiate_scaled(visit.node, visit.cotangents, wanted, options_.op_scale);
+  if (options_.scales_each_op && !(is_second_order_ && node.has_long_tail)) {
+    return differentiate_scaled(visit.node, visit.cotangents, wanted, options_.op_scale);
+  }
   const auto take_total = [this](const Edge& edge) {
     Visit* input = visit_if_needed(edge);
     const bool has_any = input != nullptr && !input->cotangents.empty() && !edge.node->is_leaf();
@@ -197,6 +200,7 @@ Gradients Pass::differentiate(const Visit& visit) {
 
 std::vector<Tensor> Pass::run(std::vector<Tensor> seeds, PassOptions options) {
   options_ = std::move(options);
+  is_second_order_ = options_.create_graph || runs_any(&Node::is_from_backward);
   const ContextGuard guard({.recording = options_.create_graph, .in_backward = true});
   if (options_.lift && std::ranges::count(outputs_, float16, &Tensor::dtype) > 0) lift(seeds);
   for (std::size_t i = 0; i < outputs_.size(); ++i) add_cotangent(outputs_[i].impl().edge, std::move(seeds[i]));

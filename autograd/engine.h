@@ -101,6 +101,7 @@ class Pass {
   std::vector<Visit> visits_;  ///< In the tape's order.
   std::unordered_map<const Node*, std::size_t> index_;
   bool holds_fp16_ = false;
+  bool is_second_order_ = false;
   std::vector<Tensor> failures_;
   PassOptions options_;
 };

@@ -148,6 +148,9 @@ struct Node {
 
   /// Marks a cast that Autocast made to FP16, which only a scaler may differentiate.
   bool needs_scaler = false;
+  /// It makes the logits of many classes, or leads to their weight. Their curvatures lie further apart than any scale
+  /// could fit into FP16, so in a pass with or through `create_graph` its gradient is BF16.
+  bool has_long_tail = false;
   bool is_from_autocast = context().in_autocast;
   /// It was recorded by a backward pass, so its outputs are, or lead to, gradients.
   bool is_from_backward = context().in_backward;

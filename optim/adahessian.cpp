@@ -57,28 +57,41 @@ void plain_adahessian(const AdaHessianOptions& o, const Update& u, double steps,
          u.parameter - u.lr * (clamp(direction, -o.max_update, o.max_update) + u.weight_decay * u.parameter));
 }
 
-/// Keeps each estimate's sum if the step was applied, and puts their total in its status, all on the device.
+/// If the step is applied, it keeps each estimate's sum and moves their averages. It puts the total in the step's
+/// status. All that happens on the device, where the parameters' numbers are gathered into vectors, and then put back.
 void note_traces(const OptimizerCore& core, const std::vector<Update>& updates) {
-  const Tensor applied = core.step.field(offsetof(kernels::StepState, applied));
-  const Tensor each = empty({std::ssize(updates)}, float64, applied.device());
-  const Tensor latest = empty(each.shape(), float64, each.device());
+  constexpr double smoothing = 0.99;
+  const Tensor applied = core.step.field(offsetof(kernels::StepState, applied)) != 0;
+  const std::int64_t count = std::ssize(updates);
+  // This step's sums, then a row for each state. An average starts at zero, and is divided by one of ones that does
+  // too.
+  const std::array names = {"trace", "mean_trace", "mean_of_ones"};
+  const Tensor rows = empty({1 + std::ssize(names), count}, float64, applied.device());
+  const auto cell = [&](std::int64_t row, std::int64_t i) { return alias(rows, {1}, {1}, row * count + i); };
   std::vector<kernels::Conversion> gathering;
   std::vector<kernels::Conversion> scattering;
-  for (std::int64_t i = 0; i < std::ssize(updates); ++i) {
-    const Tensor trace = updates[i].state("trace", Shape());
-    const Tensor& terms = updates[i].curvature;
-    gathering.push_back({flat_of(alias(each, {1}, {1}, i)), rows_of(trace)});
-    scattering.push_back({flat_of(trace), rows_of(alias(each, {1}, {1}, i))});
-    const Tensor own = alias(latest, {1}, {1}, i);
-    if (!terms.defined()) gathering.push_back({flat_of(own), rows_of(trace)});
-    if (!terms.defined()) continue;
-    backend_of(own).reduce(kernels::Reducer::sum, view_of(own), view_of(alias(terms, {terms.numel()}, {1})), 1);
+  for (std::int64_t i = 0; i < count; ++i) {
+    for (std::int64_t row = 1; const char* name : names) {
+      gathering.push_back({flat_of(cell(row, i)), rows_of(updates[i].state(name, Shape()))});
+      scattering.push_back({flat_of(updates[i].state(name, Shape())), rows_of(cell(row++, i))});
+    }
+    if (const Tensor& terms = updates[i].curvature; terms.defined()) {
+      backend_of(rows).reduce(kernels::Reducer::sum, view_of(cell(0, i)), view_of(alias(terms, {terms.numel()}, {1})),
+                              1);
+    } else {
+      gathering.push_back({flat_of(cell(0, i)), rows_of(updates[i].state("trace", Shape()))});
+    }
   }
-  backend_of(each).convert(gathering, nullptr, nullptr);
-  map_into(each, kernels::formula::Where(), float64,
-           std::array{view_of(applied, each.shape()), view_of(latest), view_of(each)});
-  backend_of(each).convert(scattering, nullptr, nullptr);
-  copy_into(core.step.field(offsetof(kernels::StepState, hessian_trace)), sum(each));
+  backend_of(rows).convert(gathering, nullptr, nullptr);
+  const auto move = [&](std::int64_t row, const Tensor& towards, double kept) {
+    const Tensor old = select(rows, 0, row);
+    copy_into(old, where(applied, kept * old + (1 - kept) * towards, old));
+  };
+  move(1, select(rows, 0, 0), 0);
+  move(2, select(rows, 0, 0), smoothing);
+  move(3, ones({}, {float64, rows.device()}), smoothing);
+  backend_of(rows).convert(scattering, nullptr, nullptr);
+  copy_into(core.step.field(offsetof(kernels::StepState, hessian_trace)), sum(select(rows, 0, 1)));
 }
 
 const Slot& slot_of(const OptimizerCore& core, const Tensor& parameter) {
@@ -147,6 +160,12 @@ double AdaHessian::hessian_trace() const {
 }
 
 double AdaHessian::hessian_trace(const Tensor& parameter) const { return trace_of(slot_of(core(), parameter)); }
+
+double AdaHessian::mean_hessian_trace(const Tensor& parameter) const {
+  const StateDict& state = slot_of(core(), parameter).state;
+  const double weight = state.contains("mean_of_ones") ? state.at("mean_of_ones").item() : 0;
+  return weight > 0 ? state.at("mean_trace").item() / weight : 0;
+}
 
 Tensor AdaHessian::hessian_diagonal(const Tensor& parameter) const {
   const Tensor& estimate = slot_of(core(), parameter).curvature;

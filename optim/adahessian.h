@@ -45,6 +45,8 @@ class AdaHessian final : public Optimizer {
   /// The sum of z * Hz in the latest applied step that probed, and 0 before one. These wait for the device.
   double hessian_trace() const;
   double hessian_trace(const Tensor& parameter) const;
+  /// Its moving average, over about a hundred steps.
+  double mean_hessian_trace(const Tensor& parameter) const;
 
   /// Between `backward` and `step`, z * Hz for a parameter. It is undefined if no probe was due or none reached it.
   Tensor hessian_diagonal(const Tensor& parameter) const;

@@ -22,6 +22,8 @@ struct Output {
 Output resnet18_train(const Flags& flags);
 Output resnet18_eval(const Flags& flags);
 Output resnet18_predict(const Flags& flags);
+Output resnet18_curvature(const Flags& flags);
+Output t5_curvature(const Flags& flags);
 Output t5_train(const Flags& flags);
 Output t5_eval(const Flags& flags);
 Output t5_generate(const Flags& flags);

@@ -1,6 +1,7 @@
 // resnet18 train, eval and predict.
 #include <algorithm>
 
+#include "halfstep/apps/cli/curvature.h"
 #include "halfstep/apps/cli/flags/command_line.h"
 #include "halfstep/apps/cli/memory.h"
 #include "halfstep/apps/cli/precision.h"
@@ -287,6 +288,24 @@ Output resnet18_eval(const Flags& flags) {
         show_trace(precision.amp().trace([&] { return cross_entropy((*classifier.model)(first[0]), first[1]); }));
   }
   return output;
+}
+
+Output resnet18_curvature(const Flags& flags) {
+  check_curvature_flags(flags);
+  const Device device = choose_device(flags.device);
+  const Classifier classifier = trained_classifier(flags, device);
+  const Precision precision(flags.precision, device, *classifier.model, classifier.promoted);
+  DataSummary summary;
+  const Subset all = images_to_score(flags, classifier, summary);
+  all.describe("scored", classifier, summary);
+  say(summary.text());
+  limit_memory(flags, *classifier.model, device);
+  const auto batch_of = [&](const Examples& some) { return all.batch(all.indices_of(some), classifier, device); };
+  const auto loss_of = [&](const train::Batch& batch) {
+    return cross_entropy((*classifier.model)(batch[0]), batch[1]);
+  };
+  return measure_curvature(
+      {*classifier.model, precision.amp(), std::ssize(all.members), 128, "images", batch_of, loss_of}, flags);
 }
 
 Output resnet18_predict(const Flags& flags) {

@@ -4,6 +4,7 @@
 #include <iostream>
 #include <sstream>
 
+#include "halfstep/apps/cli/curvature.h"
 #include "halfstep/apps/cli/memory.h"
 #include "halfstep/apps/cli/precision.h"
 #include "halfstep/apps/cli/ranks.h"
@@ -144,7 +145,6 @@ Translator trained_translator(const Flags& flags, Device device, const std::stri
   Translator translator = Translator::load(flags, flags.weights, prefix);
   translator.model->to(device);
   translator.model->eval();
-  if (!flags.precision.trace) hold_weights_once(*translator.model);
   manual_seed(flags.seed);
   return translator;
 }
@@ -226,6 +226,7 @@ Output t5_eval(const Flags& flags) {
                                         {"prefix", setting("--prefix", translator.prefix)},
                                         {"precision", setting("--precision", precision.name())},
                                         {"beams", setting("--beams", translator.generation.beams)}});
+  if (!flags.precision.trace) hold_weights_once(*translator.model);
   limit_memory(flags, *translator.model, device);
   const NoGrad no_grad;
   std::vector<std::string> answers;
@@ -245,6 +246,25 @@ Output t5_eval(const Flags& flags) {
   return output;
 }
 
+Output t5_curvature(const Flags& flags) {
+  check_curvature_flags(flags);
+  const Device device = choose_device(flags.device);
+  const Translator translator = trained_translator(flags, device, prefix_for_data(flags));
+  const Precision precision(flags.precision, device, *translator.model, translator.promoted);
+  const TextData texts = TextData::to_score(flags, translator);
+  const TokenPairs pairs = translator.encode(texts.validation);
+  say(texts.summary.text());
+  limit_memory(flags, *translator.model, device);
+  const auto batch_of = [&](const Examples& some) {
+    const train::Batch batch = translator.batch(pairs, some);
+    return train::Batch{to(batch[0], device), to(batch[1], device)};
+  };
+  const auto loss_of = [&](const train::Batch& batch) { return translator.model->loss(batch[0], batch[1]); };
+  const auto terms_of = [&](std::int64_t example) { return pairs.targets.length(example); };
+  return measure_curvature(
+      {*translator.model, precision.amp(), pairs.sources.size(), 16, "pairs", batch_of, loss_of, terms_of}, flags);
+}
+
 Output t5_generate(const Flags& flags) {
   refuse_if(!flags.texts.empty() && !flags.data.empty(), "Give texts or --data, and not both.");
   ResultTable results(flags);
@@ -262,6 +282,7 @@ Output t5_generate(const Flags& flags) {
   Examples chosen = first_examples(sources.size());
   std::erase_if(chosen, [&](std::int64_t i) { return data::trimmed(texts[i]).empty(); });
 
+  hold_weights_once(*translator.model);
   limit_memory(flags, *translator.model, device);
   const NoGrad no_grad;
   const std::vector<std::string> outputs =

@@ -52,8 +52,7 @@ void show_progress(const std::string& line) {
   }
 }
 
-std::string aligned(const std::vector<std::vector<std::string>>& rows) {
-  constexpr std::size_t widest = 40;
+std::string aligned(const std::vector<std::vector<std::string>>& rows, std::size_t widest) {
   std::vector<std::size_t> widths;
   for (const auto& row : rows) {
     widths.resize(std::max(widths.size(), row.size()));

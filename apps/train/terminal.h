@@ -16,7 +16,7 @@ void say(const std::string& message, bool on_any_rank = false);
 void show_progress(const std::string& line);
 
 /// Rows of cells in columns, of which the first is to the left and the others to the right.
-std::string aligned(const std::vector<std::vector<std::string>>& rows);
+std::string aligned(const std::vector<std::vector<std::string>>& rows, std::size_t widest = 40);
 
 /// As 4:07 or 1:04:07.
 std::string clock_time(double seconds);

@@ -159,6 +159,24 @@ void memory(hs::nn::Module& model, const hs::amp::MixedPrecision& amp, const hs:
   };
 }
 
+void curvature(hs::nn::Linear& model, const hs::optim::AdaHessian& optimizer, const hs::Tensor& x) {
+  namespace c = hs::curvature;
+  const c::Hessian hessian(
+      {x}, c::Hessian::LossOf(),
+      c::HessianOptions{.batches = 1, .dtype = hs::float16, .policy = {}, .weights = {}, .seed = 0, .on_product = {}});
+  const c::Eigenpair pair =
+      hessian.top_eigenpairs(1, c::EigenOptions{.lowest = true, .tolerance = 1, .max_products = 1, .vectors = true})[0];
+  const c::Trace trace = hessian.trace(c::TraceOptions{.probes = 2});
+  const c::Estimate first = trace.by_parameter[0];
+  const c::Density density = hessian.density(c::DensityOptions{.probes = 1, .steps = 1});
+  const hs::Jvp<hs::Tensor> both =
+      hs::jvp([](const hs::Tensor& a) { return a; }, x, x, hs::JvpOptions{.create_graph = true});
+  const hs::nn::WithParameters guard(model, {});
+  touch(hessian.times({x}), hessian.top_eigenvalues(1), pair.value, pair.residual, pair.converged, pair.vector,
+        first.standard_error, density.at(0, 1), density.eigenvalues, density.shares, both.tangent,
+        hs::nn::functional_call(model, {}, x), optimizer.mean_hessian_trace(x), hs::draw_tape(x));
+}
+
 void readers() {
   namespace data = hs::data;
   const data::TableOptions table{.encoding = "", .delimiter = ',', .quoted = true, .keep_rows = false};

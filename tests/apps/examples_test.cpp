@@ -37,6 +37,11 @@ TEST_CASE("the examples learn", "[examples]") {
   CHECK(figure_in(gan, "distance") < 0.2);
   check_close(figure_in(gan, "spread"), 0.5, 0.15);
 
+  const Finished maml = run_example("maml");
+  CHECK(figure_in(maml, "\nadapted loss") < 0.5 * figure_in(maml, "unadapted loss"));
+  const Finished sam = run_example("sam");
+  CHECK(figure_in(sam, "of SAM") < 0.8 * figure_in(sam, "of AdamW"));
+
   const Finished gpt = run_example("char_gpt");
   CHECK(figure_in(gpt, "loss") < 0.3);
   check_contains(gpt.output, {"Half the bits are often enough."});

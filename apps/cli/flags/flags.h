@@ -77,6 +77,13 @@ struct LoraFlags {
   std::vector<std::string> targets = {};
 };
 
+struct CurvatureFlags {
+  std::optional<std::int64_t> examples = {};
+  std::int64_t top = 3;
+  std::int64_t probes = 16;
+  std::int64_t spectrum_steps = 24;
+};
+
 /// What is not given is as the weights' generation_config.json says.
 struct GenerationFlags {
   std::optional<std::int64_t> beams = {};
@@ -133,6 +140,7 @@ struct Flags {
   std::vector<std::string> freeze;
   bool recompute = false;
   LoraFlags lora;
+  CurvatureFlags curvature;
 
   data::ImageOptions images;
   std::optional<std::int64_t> image_size;

@@ -212,9 +212,27 @@ CLI::App& add_command(CLI::App& parent, const std::string& name, const std::stri
   return command;
 }
 
+void add_curvature(CLI::App& command, Flags& flags, const std::string& usual_count) {
+  CurvatureFlags& own = flags.curvature;
+  command.option_defaults()->group("Curvature");
+  command.add_option("--examples", own.examples, "So many of the data, drawn by --seed " + usual_count)->check(count());
+  command.add_option("--top", own.top, "Eigenvalues to find")->check(CLI::Range(1, 100))->capture_default_str();
+  command.add_option("--probes", own.probes, "Random vectors for the trace")
+      ->check(CLI::Range(2, 100'000))
+      ->capture_default_str();
+  command.add_option("--spectrum-steps", own.spectrum_steps, "Products for the spectrum")
+      ->check(CLI::Range(1, 1000))
+      ->capture_default_str();
+  add_path(command, "--output", flags.output, "The page [curvature.html]");
+}
+
 void add_output(CLI::App& command, Flags& flags) {
+  if (command.get_name() == "curvature") return;
   add_path(command, "--output", flags.output, "A .csv, .tsv or .jsonl file for each input row with its result");
 }
+
+constexpr const char* curvature_help =
+    "Measure the Hessian of a model's loss: eigenvalues, trace by layer and spectrum";
 
 void add_images(CLI::App& command, Flags& flags) {
   const std::string labelled = "Class folders, a table of images and labels, or CIFAR or IDX files ";
@@ -240,7 +258,8 @@ void add_resnet18(CLI::App& app, Flags& flags, Invocation& chosen) {
   CLI::App& eval = add_command(resnet, "eval", "Score a model on labelled images", resnet18_eval, chosen);
   CLI::App& predict = add_command(resnet, "predict", "Give the likeliest classes of images", resnet18_predict, chosen);
   add_words(predict, "files", flags.files)->description("Images, folders of them, or one table that names them");
-  for (CLI::App* command : {&train, &eval, &predict}) {
+  CLI::App& curvature = add_command(resnet, "curvature", curvature_help, resnet18_curvature, chosen);
+  for (CLI::App* command : {&train, &eval, &predict, &curvature}) {
     command->option_defaults()->group("Model and data");
     add_images(*command, flags);
     add_path(*command, "--weights", flags.weights,
@@ -260,8 +279,11 @@ void add_resnet18(CLI::App& app, Flags& flags, Invocation& chosen) {
     }
     add_machine(*command, flags);
     add_memory_limit(*command, flags);
-    add_precision(*command, flags.precision, command != &predict);
+    add_precision(*command, flags.precision, command == &train || command == &eval);
   }
+  add_curvature(curvature, flags, "[128]");
+  curvature.add_option("--seed", flags.seed)->check(not_negative())->capture_default_str();
+  curvature.footer("Example:\n  halfstep resnet18 curvature --weights runs/mine --top 5");
   add_training(train, flags,
                {"[by the data's size]",
                 "[by the optimizer and the size of the weights]",
@@ -332,7 +354,8 @@ void add_t5(CLI::App& app, Flags& flags, Invocation& chosen) {
   CLI::App& generate =
       add_command(t5, "generate", "Answer texts, a table, or the lines of standard input", t5_generate, chosen);
   add_words(generate, "texts", flags.texts);
-  for (CLI::App* command : {&train, &eval, &generate}) {
+  CLI::App& curvature = add_command(t5, "curvature", curvature_help, t5_curvature, chosen);
+  for (CLI::App* command : {&train, &eval, &generate, &curvature}) {
     command->option_defaults()->group("Model and data");
     add_texts(*command, flags);
     add_path(*command, "--weights", flags.weights,
@@ -351,12 +374,14 @@ void add_t5(CLI::App& app, Flags& flags, Invocation& chosen) {
     } else {
       add_output(*command, flags);
     }
-    add_generation(*command, flags.generation);
+    if (command != &curvature) add_generation(*command, flags.generation);
     if (command != &train) command->add_option("--seed", flags.seed)->check(not_negative())->capture_default_str();
     add_machine(*command, flags);
     add_memory_limit(*command, flags);
-    add_precision(*command, flags.precision, command != &generate);
+    add_precision(*command, flags.precision, command == &train || command == &eval);
   }
+  add_curvature(curvature, flags, "[16]");
+  curvature.footer("Example:\n  halfstep t5 curvature --weights runs/mine --data test.csv");
   add_training(train, flags,
                {"[by the data's size]",
                 "[by the optimizer and the weights]",

@@ -181,6 +181,8 @@ std::string Report::html() const {
     body += classes_section(validation);
     body += confusion_section(validation);
   }
+  body += traces_section(hessian_traces,
+                         "These are AdaHessian's sums of the Hessian's diagonal, averaged over about a hundred steps.");
   if (!command.empty()) body += "<h2>To repeat this run</h2><pre>" + escaped(command) + "</pre>";
   return html_page(
       model, escaped(fmt::format("{} on {} in {}", optimizer, device, precision)) + " &middot; " + escaped(status),

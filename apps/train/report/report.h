@@ -7,6 +7,7 @@
 
 #include "halfstep/amp/trace/trace.h"
 #include "halfstep/apps/train/fit.h"
+#include "halfstep/apps/train/report/curvature_report.h"
 #include "halfstep/apps/train/run/run_format.h"
 
 namespace halfstep::train {
@@ -27,6 +28,7 @@ struct Report {
   std::string status = {};
   std::vector<std::string> promoted = {};
   amp::Trace trace = {};
+  std::vector<ParameterTrace> hessian_traces = {};
   MemoryUse memory = {};
   /// What the run has done about running out.
   std::string memory_measures = {};

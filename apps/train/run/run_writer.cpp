@@ -9,10 +9,28 @@
 #include "halfstep/core/memory.h"
 #include "halfstep/nn/lora_parts.h"
 #include "halfstep/nn/module_state.h"
+#include "halfstep/optim/adahessian.h"
+#include "halfstep/optim/optimizer_core.h"
 
 namespace halfstep::train {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+std::vector<ParameterTrace> hessian_traces_of(const SavedRun& run) {
+  const auto* optimizer = dynamic_cast<const optim::AdaHessian*>(&run.optimizer);
+  if (optimizer == nullptr) return {};
+  std::vector<ParameterTrace> traces;
+  for (const auto& [name, parameter] : run.model.named_parameters()) {
+    const auto is_its = [&own = parameter](const detail::Slot& slot) { return slot.parameter.is(own); };
+    if (!parameter.requires_grad() || std::ranges::none_of(optimizer->core().slots, is_its)) continue;
+    traces.push_back({name, parameter.numel(), optimizer->mean_hessian_trace(parameter)});
+  }
+  return traces;
+}
+
+}  // namespace
 
 RunWriter::RunWriter(const RunFolder& folder, const SavedRun& run, const FitOptions& options, const Progress& progress,
                      Report report, Device device)
@@ -78,6 +96,7 @@ void RunWriter::write_report(const std::string& status, const Progress& progress
   report_.promoted = promoted();
   report_.validation = progress.validation;
   report_.before = progress.before;
+  report_.hessian_traces = hessian_traces_of(run_);
   report_.memory = memory_stats(device_).at_peak;
   detail::write_file(folder_ / report_name, report_.html());
   write_summary();

@@ -210,8 +210,12 @@ Tensor detail::fused_batch_norm(const Tensor& input, const BatchNormOptions& opt
          .addend = data_of<void>(call[3]),
          .beta = call[2].data()});
   if (options.training && options.running_mean.defined()) {
-    DeferredEffects::side_effect([mean = n.mean, variance = n.variance, count = x.numel() / x.size(1), options](
-                                     const Tensor& veto) { track_statistics(mean, variance, count, options, veto); });
+    BatchNormOptions now = options;  // By the time of the effect, functional_call may have given the handles back.
+    for (Tensor* buffer : {&now.running_mean, &now.running_var, &now.num_batches_tracked}) {
+      if (buffer->defined()) *buffer = alias(*buffer);
+    }
+    DeferredEffects::side_effect([mean = n.mean, variance = n.variance, count = x.numel() / x.size(1),
+                                  now](const Tensor& veto) { track_statistics(mean, variance, count, now, veto); });
   }
 
   return call.record(y, keep::x0 | keep::x1 | (tail.relu ? keep::y : keep::nothing),

@@ -44,13 +44,37 @@ Gradients cross_entropy_second_derivative(const Backward& b, const CrossEntropyO
   return kernel_or_twin(kernel, twin);
 }
 
-Tensor cross_entropy_backward(const Tensor& logits, const Tensor& labels, const Tensor& g,
+Tensor cross_entropy_backward(const Tensor& logits, const Tensor& labels, const Tensor& g, DType dtype,
                               const CrossEntropyOptions& options) {
   const Call call(Op::cross_entropy_backward, {logits, labels, contiguous(g)});
-  const Tensor gradient = empty(logits.shape(), logits.dtype(), logits.device());
+  const Tensor gradient = empty(logits.shape(), dtype, logits.device());
   run_cross_entropy(logits, labels, options, {.order = 1, .g = rows_of(call[2]), .per_class = rows_of(gradient)});
   return call.record(gradient, keep::inputs,
                      [options](const Backward& b) { return cross_entropy_second_derivative(b, options); });
+}
+
+/// The nodes from `edge` back over any views, up to the first that is none.
+std::vector<Node*> back_over_views(const Edge& edge) {
+  std::vector<Node*> nodes = {edge.node.get()};
+  while (nodes.back() != nullptr && (nodes.back()->op == Op::reshape || nodes.back()->op == Op::permute)) {
+    nodes.push_back(nodes.back()->inputs[0].node.get());
+  }
+  return nodes;
+}
+
+/// Marks the head that made FP16 logits of many classes, most of which are all but impossible.
+bool mark_long_tail(const Tensor& logits) {
+  const bool has_bf16 = logits.device().is_cpu() || logits.device().is_native(bfloat16);
+  if (logits.dtype() != float16 || logits.size(1) < 4096 || !has_bf16 || !is_recorded({&logits, 1})) return false;
+  std::vector<Node*> nodes = back_over_views(logits.impl().edge);
+  const Node& head = *nodes.back();
+  if (head.op != Op::linear && head.op != Op::matmul) return false;
+  if (const std::vector<Node*> weight = back_over_views(head.inputs[1]);
+      weight.back() != nullptr && weight.back()->op == Op::cast) {
+    nodes.insert(nodes.end(), weight.begin(), weight.end());
+  }
+  for (Node* node : nodes) node->has_long_tail = true;
+  return true;
 }
 
 /// A loss for each row, in FP32 or wider.
@@ -58,9 +82,12 @@ Tensor row_losses(const Tensor& logits, const Tensor& labels, const CrossEntropy
   const Call call(Op::cross_entropy, {contiguous(logits), contiguous(labels)});
   const Tensor losses = empty(labels.shape(), widened(logits.dtype()), logits.device());
   run_cross_entropy(call[0], call[1], options, {.per_row = rows_of(losses)});
-  return call.record(losses, keep::x0 | keep::x1, [options](const Backward& b) -> Gradients {
-    return {cross_entropy_backward(b.x(0), b.x(1), b.dy(), options)};
-  });
+  return call.record(losses, keep::x0 | keep::x1,
+                     [options, has_long_tail = mark_long_tail(call[0])](const Backward& b) -> Gradients {
+                       const Tensor x = b.x(0);
+                       return {cross_entropy_backward(
+                           x, b.x(1), b.dy(), has_long_tail && context().recording ? bfloat16 : x.dtype(), options)};
+                     });
 }
 
 void require_class_weights(const Tensor& weight, std::int64_t classes) {

@@ -4,18 +4,13 @@
 #include "halfstep/autograd/engine.h"
 
 namespace halfstep::detail {
-namespace {
 
-/// The same values under a node of their own. A pass to that node finds the partial derivative alone, even when one
-/// argument was computed from another.
 Tensor stand_in(const Tensor& x) {
   Tensor copy = alias(x);
   if (!x.requires_grad()) return copy.set_requires_grad();
   record(Op::reshape, {&x, 1}, {&copy, 1}, keep::nothing, pass_through);
   return copy;
 }
-
-}  // namespace
 
 Gradients differentiate_backward(const Twin& forward, const std::vector<Tensor>& xs, const Tensor& g,
                                  const std::vector<Tensor>& cotangents) {

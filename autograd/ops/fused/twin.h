@@ -15,6 +15,10 @@ auto kernel_or_twin(const Kernel& kernel, const Plain& twin, bool has_kernel = t
   return has_kernel && !context().recording ? kernel() : twin();
 }
 
+/// The same values under a node of their own. A pass to that node finds the partial derivative alone, even when one
+/// argument was computed from another.
+Tensor stand_in(const Tensor& x);
+
 using Twin = std::function<Tensor(const std::vector<Tensor>&)>;
 
 /// The derivative of a fused backward op, which maps (x..., g) to the gradient of `forward(x...)` for each x.
