@@ -9,6 +9,7 @@
 #include "halfstep/amp/trace/trace.h"
 #include "halfstep/autograd/checkpoint.h"
 #include "halfstep/autograd/context.h"
+#include "halfstep/autograd/draw_tape.h"
 #include "halfstep/autograd/grad.h"
 #include "halfstep/autograd/gradcheck.h"
 #include "halfstep/autograd/interop.h"
