@@ -1,0 +1,17 @@
+// Lesson 1: round to any floating format.
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+
+// FP16 is {5, 10}, BF16 is {8, 7}, and the 8-bit format E5M2 is {5, 2}.
+struct Format {
+  int exponent_bits;
+  int fraction_bits;
+};
+
+// The nearest number of the format, with ties to even. The format has subnormals, infinities and NaN, as FP16 has.
+inline double round_to(Format format, double x) {
+  // Your code goes here.
+  return x;
+}

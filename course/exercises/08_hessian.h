@@ -1,0 +1,19 @@
+// Lesson 8: curvature from two backward passes.
+#pragma once
+
+#include "tiny.h"
+
+// The true Hz, for the Hessian H of `loss` in the FP32 weight w. The loss is FP32, but may have been computed through
+// FP16, so the first pass must run at `loss_scale` and the second at `probe_scale`. Use tiny::grad.
+inline tiny::Tensor hessian_times(const tiny::Tensor& loss, const tiny::Tensor& w, const tiny::Tensor& z,
+                                  float loss_scale, float probe_scale) {
+  // Your code goes here.
+  return z;
+}
+
+// Hutchinson's estimate of the diagonal of H, from `probes` calls of `random.signs`. This loss needs no scales.
+inline tiny::Tensor hessian_diagonal(const tiny::Tensor& loss, const tiny::Tensor& w, int probes,
+                                     tiny::Random& random) {
+  // Your code goes here.
+  return w;
+}

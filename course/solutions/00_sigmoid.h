@@ -1,0 +1,12 @@
+// Lesson 0: add an op to tiny.h.
+#pragma once
+
+#include "tiny.h"
+
+// y = 1 / (1 + exp(-x)), whose derivative is y (1 - y). It must be one op on the tape, named "sigmoid". It must keep
+// the dtype of x, and have a second derivative too. `exp` and `tanh` in tiny.h show the way.
+inline tiny::Tensor sigmoid(const tiny::Tensor& x) {
+  return tiny::unary(
+      "sigmoid", x, [](float v) { return 1 / (1 + std::exp(-v)); },
+      [](auto&, auto& y, auto& dy) { return tiny::Tensors{dy * (y - y * y)}; });
+}
