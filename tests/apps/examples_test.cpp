@@ -54,12 +54,18 @@ TEST_CASE("the examples learn", "[examples]") {
 TEST_CASE("each lesson fails as its page says, and its fix cures it", "[examples]") {
   SKIP_WITHOUT(fs::read_symlink("/proc/self/exe").parent_path() / "example_gan");
   const std::vector<std::array<std::string, 3>> lessons = {
-      {"1_formats", "of 0.0004 is 1\n", "of 0.0004 is 1.39"},
-      {"2_tape", "was changed after the forward pass saved it", "at 3 is 6"},
-      {"3_table", "gives inf in float16", "gives 100000 in float32"},
-      {"4_scaler", "arrives as 0\n", "At loss scale 65536"},
-      {"5_second_derivatives", "the curvature inf", "the curvature 200"},
-      {"6_overflow", "50 steps in a row were skipped", "linear in 'encoder.block.1.layer.1.DenseReluDense.wo' leaves"}};
+      {"00_one_file", "FP16 has fallen behind", "FP16 keeps up with FP32"},
+      {"01_formats", "add up to 2048\n", "add up to 10000\n"},
+      {"02_tensors", "sees 11 12 13 14 21 22", "sees 11 12 21 22 31 32"},
+      {"03_tape", "was changed after the forward pass saved it", "at 3 is 6"},
+      {"04_table", "gives inf in float16", "gives 100000 in float32"},
+      {"05_scaler", "arrives as 0\n", "At loss scale 65536"},
+      {"06_optimizer", "is 1 in float16", "is 1.40039 in float16"},
+      {"07_memory", "out of memory on cpu", "At its peak, the step held"},
+      {"08_second_derivatives", "the curvature inf", "the curvature 200"},
+      {"09_overflow", "50 steps in a row were skipped", "linear in 'encoder.block.1.layer.1.DenseReluDense.wo' leaves"},
+      {"10_matmul", "three loops", "register tiles"},
+      {"11_fusion", "gradcheck: derivative 2", "Derivative 2 agrees with finite differences"}};
   for (const auto& [name, failure, cure] : lessons) {
     INFO(name);
     const Finished broken = run_example(name);
@@ -68,7 +74,37 @@ TEST_CASE("each lesson fails as its page says, and its fix cures it", "[examples
     const Finished fixed = run_example(name, "fixed");
     CHECK(fixed.status == 0);
     check_contains(fixed.output, {cure});
+
+    std::string page = name + ".md";
+    std::ranges::replace(page, '_', '-');
+    if (!fs::exists(source_folder() / "docs/course")) continue;
+    check_contains(read_file(source_folder() / "docs/course" / page),
+                   {"./run exec course/programs/" + name + ".cpp", failure, cure});
   }
+  check_contains(run_example("03_draw").output, {"Kept for backward: 20.9 KiB"});
+  check_contains(run_example("03_draw", "fp32").output, {"Kept for backward: 41.5 KiB"});
+}
+
+TEST_CASE("an exercise that does not compile, crashes or hangs is reported, and stops no other", "[examples]") {
+  SKIP_WITHOUT(source_folder() / "course/check");
+  Workplace place;
+  const fs::path course = place.folder / "course";
+  fs::copy(source_folder() / "course", course, fs::copy_options::recursive);
+  const auto answer = [&](const std::string& name, const std::string& more) {
+    write_file(course / "exercises" / name, read_file(course / "solutions" / name) + more);
+  };
+  answer("01_rounding.h", "#include <unistd.h>\nconst int waits = pause();");
+  answer("02_views.h", "int broken = ;");
+  answer("05_scaler.h", "const int past_the_end = std::vector<int>(1)[1];");
+  answer("11_fused.h", "");
+  place.program = course / "check";
+
+  const Finished finished = place.run("1 2 5 11");
+  CHECK(finished.status == 1);
+  check_contains(finished.output, {"01_rounding.h hangs", "02_views.h does not compile", "05_scaler.h crashes with SIG",
+                                   "11_fused.h passes", "1 of 4 pass."});
+  CHECK(place.run("11").status == 0);
+  place.check_refused("12", 2, {"there is no lesson '12'"});
 }
 
 TEST_CASE("the GPT ends with the same bytes when it is killed, and takes one rank's steps on two", "[examples]") {

@@ -1,4 +1,4 @@
-// Lesson 4: a small gradient becomes zero in FP16. With an argument, the loss is scaled.
+// Lesson 5: a small gradient becomes zero in FP16. With an argument, the loss is scaled.
 #include <halfstep/halfstep.h>
 
 #include <iostream>

@@ -1,4 +1,4 @@
-// Lesson 1: a weight in 16 bits forgets small steps. With an argument, it is kept in FP32.
+// Lesson 1: FP16 cannot count past 2048. With an argument, the count is kept in FP32.
 #include <halfstep/halfstep.h>
 
 #include <iostream>
@@ -15,8 +15,8 @@ int main(int argc, char** /*argv*/) {
     std::cout << '\n';
   }
 
-  hs::Tensor weight = hs::ones({}, {.dtype = fixed ? hs::float32 : hs::float16});
-  for (int step = 0; step < 1000; ++step) weight = weight + 0.0004;
-  std::cout << "1 plus a thousand steps of 0.0004 is " << weight.item() << '\n';
-  return weight.item() > 1.39 ? 0 : 1;
+  hs::Tensor count = hs::zeros({}, {.dtype = fixed ? hs::float32 : hs::float16});
+  for (int i = 0; i < 10000; ++i) count = count + 1;
+  std::cout << "Ten thousand ones add up to " << hs::cast(count, hs::float16).item() << '\n';
+  return count.item() == 10000 ? 0 : 1;
 }

@@ -1,4 +1,4 @@
-// Lesson 2: the tape keeps the weight itself, and notices when it changes. With an argument, backward comes first.
+// Lesson 3: the tape keeps the weight itself, and notices when it changes. With an argument, backward comes first.
 #include <halfstep/halfstep.h>
 
 #include <iostream>

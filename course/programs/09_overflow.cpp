@@ -1,4 +1,4 @@
-// Lesson 6: one layer of a T5 outgrows FP16, and no loss scale helps. With an argument, it is found and kept in FP32.
+// Lesson 9: one layer of a T5 outgrows FP16, and no loss scale helps. With an argument, it is found and kept in FP32.
 #include <halfstep/halfstep.h>
 
 #include <iostream>

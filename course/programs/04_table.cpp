@@ -1,4 +1,4 @@
-// Lesson 3: a sum that is forced into 16 bits overflows. With an argument, it follows the table.
+// Lesson 4: a sum that is forced into 16 bits overflows. With an argument, it follows the table.
 #include <halfstep/halfstep.h>
 
 #include <iostream>

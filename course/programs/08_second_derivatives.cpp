@@ -1,4 +1,4 @@
-// Lesson 5: one loss scale cannot serve both passes. With an argument, the second is left to find its own scales.
+// Lesson 8: one loss scale cannot serve both passes. With an argument, the second is left to find its own scales.
 #include <halfstep/halfstep.h>
 
 #include <iostream>
