@@ -21,6 +21,11 @@ int main() {
     expect_near("sigmoid(" + text(value) + ")", sigmoid(tiny::full(1, 1, value))->data[0], value > 0 ? 1 : 0, 0,
                 "exp overflows here. 1 / infinity is harmless, but infinity / infinity is not.");
   }
-  expect(sigmoid(tiny::full(1, 1, 1, tiny::DType::fp16))->dtype == tiny::DType::fp16,
-         "An FP16 input should give an FP16 result. tiny::unary sees to that.");
+  const tiny::Tensor one = tiny::full(1, 1, 1, tiny::DType::fp16);
+  const tiny::Tensor y = sigmoid(one);
+  expect(y->dtype == tiny::DType::fp16, "An FP16 input should give an FP16 result. tiny::unary sees to that.");
+  // tiny::grad would cast the gradient back to FP16, and hide a wider one.
+  expect(y->derivative(y->inputs, y, one)[0]->dtype == tiny::DType::fp16,
+         "With FP16 y and dy, the derivative should be FP16, but is FP32.\n"
+         "An op follows its widest input, and tiny::full is FP32 unless you give it y->dtype.");
 }

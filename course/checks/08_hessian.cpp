@@ -25,7 +25,9 @@ int main() {
   };
   check(1, false, 1, 1, "Take the gradient g, and then the gradient of sum(g * z).");
   check(1, false, 8, 64, "Divide each pass's result by that pass's scale.");
-  check(0x1p-30F, true, 0x1p30F, 0x1p30F, "In FP16, each scale must be multiplied in before its pass.");
+  check(0x1p-30F, true, 0x1p30F, 0x1p30F,
+        "In FP16, each scale must be multiplied in before its pass.\n"
+        "And g must be divided by the loss scale before the second pass, not at the end.");
   check(0x1p-10F, true, 0x1p16F, 0x1p10F, "Unscale g before the second pass, or the scales multiply and overflow.");
   check(1, true, 0x1p20F, 0x1p10F, "Here g is small and H is not. The second pass needs probe_scale.");
 

@@ -13,7 +13,7 @@ int main(int argc, char** /*argv*/) try {
   if (!fixed) hs::assign(w, 0.5 * w);
   hs::backward(loss);
   if (fixed) hs::assign(w, 0.5 * w);
-  std::cout << "The gradient of w^2 at 3 is " << w.grad().item() << '\n';
+  std::cout << "The gradient of the loss at 3 is " << w.grad().item() << '\n';
 } catch (const hs::Error& error) {
   std::cout << error.what() << '\n';
   return 1;

@@ -23,8 +23,10 @@ int main(int argc, char** /*argv*/) try {
       loss = optimizer.step(amp, loss_of).loss();
     } else {
       const hs::amp::Autocast autocast(hs::float16);
-      optimizer.backward(loss_of());
+      const hs::Tensor result = loss_of();
+      optimizer.backward(result);
       optimizer.step();
+      loss = result.item();
     }
   }
   for (const hs::amp::Promotion& promotion : amp.promotions()) std::cout << promotion.reason << '\n';
