@@ -20,7 +20,7 @@ namespace {
 
 static_assert(std::endian::native == std::endian::little, "safetensors files are little-endian");
 
-using Json = nlohmann::json;
+using SortedJson = nlohmann::json;
 
 constexpr std::array<std::string_view, 7> dtype_codes = {"F16", "BF16", "F32", "F64", "I64", "U8", "BOOL"};
 constexpr std::uint64_t largest_header = 100'000'000;  // The format's own limit.
@@ -38,15 +38,15 @@ struct Entry {
   std::string narrow;
 };
 
-Shape read_counts(const std::string& name, const Json& fields, const char* key) {
-  const auto is_count = [](const Json& value) { return value.is_number_unsigned() && value < (1ULL << 62); };
+Shape read_counts(const std::string& name, const SortedJson& fields, const char* key) {
+  const auto is_count = [](const SortedJson& value) { return value.is_number_unsigned() && value < (1ULL << 62); };
   require(
       fields.contains(key) && fields[key].is_array() && std::all_of(fields[key].begin(), fields[key].end(), is_count),
       "tensor '{}' has no list of whole numbers for its {}", name, key);
   return fields[key].get<std::vector<std::int64_t>>();
 }
 
-Entry read_entry(const std::string& name, const Json& fields) {
+Entry read_entry(const std::string& name, const SortedJson& fields) {
   require(name.size() < 10'000, "a tensor's name has {} bytes, which no real one does", name.size());
   require(fields.contains("dtype") && fields["dtype"].is_string(), "tensor '{}' has no dtype", name);
   const auto code = fields["dtype"].get<std::string>();
@@ -65,7 +65,7 @@ Entry read_entry(const std::string& name, const Json& fields) {
   return {name, dtype, shape, offsets[0], offsets[1], is_narrow ? code : ""};
 }
 
-Json read_header(std::istream& file, std::uint64_t file_bytes) {
+SortedJson read_header(std::istream& file, std::uint64_t file_bytes) {
   std::uint64_t length = 0;
   file.read(reinterpret_cast<char*>(&length), sizeof length);
   require(file.good() && file.peek() == '{',
@@ -80,13 +80,13 @@ Json read_header(std::istream& file, std::uint64_t file_bytes) {
   std::string text(length, '\0');
   file.read(text.data(), std::ssize(text));
   detail::require_modest(text);
-  Json header = Json::parse(text, nullptr, /*allow_exceptions=*/false);
+  SortedJson header = SortedJson::parse(text, nullptr, /*allow_exceptions=*/false);
   require(header.is_object(), "its header is not valid JSON. Copy or download it again.");
   return header;
 }
 
 /// In the order of their data, once they are known to cover the `present` bytes exactly.
-std::vector<Entry> read_entries(const Json& header, std::int64_t present) {
+std::vector<Entry> read_entries(const SortedJson& header, std::int64_t present) {
   std::vector<Entry> entries;
   for (const auto& [name, fields] : header.items()) {
     if (name != metadata_key) entries.push_back(read_entry(name, fields));
@@ -104,7 +104,7 @@ std::vector<Entry> read_entries(const Json& header, std::int64_t present) {
 }
 
 /// Leaves an empty text in its place. It is known by its key or by its value, so damage to either is noticed too.
-std::optional<std::string> take_checksum(Json& header) {
+std::optional<std::string> take_checksum(SortedJson& header) {
   if (!header.contains(metadata_key)) return std::nullopt;
   for (const auto& [key, value] : header[metadata_key].items()) {
     if (!value.is_string()) continue;
@@ -116,8 +116,8 @@ std::optional<std::string> take_checksum(Json& header) {
 
 std::string checksum_text(const detail::Checksum& checksum) { return std::string(checksum_mark) + checksum.hex(); }
 
-Json header_of(const std::vector<std::pair<std::string, Tensor>>& tensors) {
-  Json header = {{metadata_key, {{"format", "pt"}, {checksum_key, ""}}}};
+SortedJson header_of(const std::vector<std::pair<std::string, Tensor>>& tensors) {
+  SortedJson header = {{metadata_key, {{"format", "pt"}, {checksum_key, ""}}}};
   std::int64_t end = 0;
   for (const auto& [name, tensor] : tensors) {
     const std::int64_t begin = std::exchange(end, end + tensor.numel() * size_of(tensor.dtype()));
@@ -128,10 +128,10 @@ Json header_of(const std::vector<std::pair<std::string, Tensor>>& tensors) {
   return header;
 }
 
-std::string text_of(const Json& header) {
+std::string text_of(const SortedJson& header) {
   try {
     return header.dump();
-  } catch (const Json::exception& error) {
+  } catch (const SortedJson::exception& error) {
     fail("save: tensor names must be UTF-8: {}", error.what());
   }
 }
@@ -146,7 +146,7 @@ void save(const std::string& path, const StateDict& state) {
   // Widest first keeps every tensor aligned for readers that map the file.
   std::vector<std::pair<std::string, Tensor>> tensors(state.begin(), state.end());
   std::ranges::stable_sort(tensors, std::greater(), [](const auto& named) { return size_of(named.second.dtype()); });
-  Json header = header_of(tensors);
+  SortedJson header = header_of(tensors);
   detail::Checksum checksum;
   checksum.add(text_of(header));
 
@@ -184,7 +184,7 @@ void detail::load_each(const std::string& path, const TensorReader& take) {
   std::ifstream file = detail::open_for_reading(path);
   try {
     const auto size = static_cast<std::int64_t>(std::filesystem::file_size(path));
-    nlohmann::json header = read_header(file, size);
+    SortedJson header = read_header(file, size);
     const std::optional<std::string> expected = take_checksum(header);
     detail::Checksum checksum;
     if (expected) checksum.add(header.dump());
