@@ -40,5 +40,5 @@ double sharpness_after_training(double radius) {
 
 int main() {
   std::cout << "sharpness of AdamW " << sharpness_after_training(0) << '\n';
-  std::cout << "sharpness of SAM " << sharpness_after_training(0.1) << '\n';
+  std::cout << "sharpness of SAM " << sharpness_after_training(0.5) << '\n';
 }

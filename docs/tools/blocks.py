@@ -1,8 +1,8 @@
 """Checks the docs' code blocks and links: python blocks.py BUILD, with CXX set.
 
-A C++ or CMake block that is a quotation from the tree is compiled there. Every other C++ block is compiled here, as the
-body of a function that is given the names in NAMES. A shell block is run by commands.py, and a TOML block is given to
-the program.
+A C++ or CMake block that is a quotation from the tree is compiled there. Every other C++ block is compiled here, as a
+program or as the body of a function that is given the names in NAMES. A shell block is run by commands.py, and a TOML
+block is given to the program.
 """
 
 import os
@@ -39,6 +39,12 @@ def run(*command: str | Path, text: str = "") -> subprocess.CompletedProcess[str
     return subprocess.run(command, input=text, capture_output=True, text=True, check=False)
 
 
+def compiler_faults(program: str) -> list[str]:
+    flags = ["-std=c++20", "-fsyntax-only", "-I", str(BUILD / "include"), "-xc++", "-"]
+    compiled = run(os.environ["CXX"], *flags, text=program)
+    return [compiled.stderr] if compiled.returncode != 0 else []
+
+
 def shell_faults(block: str) -> list[str]:
     with tempfile.TemporaryDirectory() as folder:
         commands.furnish(Path(folder))
@@ -62,7 +68,9 @@ def main() -> int:
         found = []
         for match in re.finditer(r"(?ms)^```(\S*)\n(.*?)^```$", text):
             language, block = match.groups()
-            if language == "cpp" and squeezed(block) not in tree:
+            if language == "cpp" and "int main(" in block:
+                found += compiler_faults(block)
+            elif language == "cpp" and squeezed(block) not in tree:
                 body = re.sub(r"(?m)^#include .*", "", block)
                 line = text.count("\n", 0, match.start()) + 2
                 program += f'void block_{len(program)}() {{\n#line {line} "{page}"\n{body}}}\n'
@@ -74,10 +82,7 @@ def main() -> int:
             found += [] if (page.parent / target).exists() else [f"it links to {target}, which is not there"]
         faults += [f"{page.relative_to(ROOT)}: {fault}" for fault in found]
 
-    compiled = run(
-        os.environ["CXX"], "-std=c++20", "-fsyntax-only", "-I", BUILD / "include", "-xc++", "-", text=program
-    )
-    faults += [compiled.stderr] if compiled.returncode != 0 else []
+    faults += compiler_faults(program)
     print(*faults, sep="\n", end="\n" if faults else "", file=sys.stderr)
     return 1 if faults else 0
 

@@ -9,9 +9,12 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
 TINY_T5 = str(ROOT / "tests/formats/1")
+FEW_PRODUCTS = {"--examples": "2", "--top": "1", "--probes": "2", "--spectrum-steps": "2"}
 SMALLER = {
     "resnet18 train": {"--steps": "1", "--image-size": "8", "--weights": "none", "--precision": "bf16"},
     "t5 train": {"--steps": "1", "--max-target-length": "4"},
+    "resnet18 curvature": FEW_PRODUCTS,
+    "t5 curvature": FEW_PRODUCTS,
     "bench": {"--steps": "1", "--warmup": "0", "--batch": "1"},
 }
 # Open MPI refuses to run as root, or more ranks than there are cores, unless it is told.
@@ -43,7 +46,7 @@ def in_miniature(arguments: list[str]) -> list[str]:
     flags = dict(SMALLER.get(name, {}))
     if name == "t5 train" and "--weights" not in arguments:
         flags["--weights"] = TINY_T5
-    words = list(arguments)
+    words = ["t5-small" if word == "t5-large" else word for word in arguments]
     for flag, value in flags.items():
         at = words.index(flag) if flag in words else len(words)
         words[at : at + 2] = [flag, value]

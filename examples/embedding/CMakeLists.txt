@@ -12,3 +12,6 @@ endif()
 
 add_executable(embedding ../adahessian.cpp)
 target_link_libraries(embedding PRIVATE halfstep::halfstep)
+
+add_executable(with_fit ../char_gpt.cpp)
+target_link_libraries(with_fit PRIVATE halfstep::train)

@@ -96,11 +96,4 @@ struct Where : OnNumbers<3> {
   }
 };
 
-struct Product : OnReals<3> {
-  template <class T>
-  HALFSTEP_SHARED T operator()(T a, T b, T c) const {
-    return a * b * c;
-  }
-};
-
 }  // namespace halfstep::kernels::formula

@@ -8,9 +8,9 @@
 namespace halfstep::kernels::formula {
 
 using Any = std::variant<Copy, Neg, Abs, Sign, Floor, Round, Exp, Expm1, Log, Log1p, Sqrt, Rsqrt, Sin, Cos, Erf, Add,
-                         Sub, Mul, Div, Pow, Square, Cube, Maximum, Minimum, Equal, Unequal, Less, AtMost, Where,
-                         Product, Relu, Gate, ScaledGate, LeakyGate, Tanh, TanhSlope, TanhBend, Sigmoid, SigmoidSlope,
-                         Silu, SiluSlope, Gelu, GeluSlope, TanhGelu, TanhGeluSlope, Softplus>;
+                         Sub, Mul, Div, Pow, Square, Cube, Maximum, Minimum, Equal, Unequal, Less, AtMost, Where, Relu,
+                         Gate, ScaledGate, LeakyGate, Tanh, TanhSlope, TanhBend, Sigmoid, SigmoidSlope, Silu, SiluSlope,
+                         Gelu, GeluSlope, TanhGelu, TanhGeluSlope, Softplus>;
 
 // The ops that run them, for autograd/dispatch/op.h.
 // clang-format off
