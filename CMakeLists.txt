@@ -66,9 +66,7 @@ add_library(halfstep::halfstep ALIAS halfstep)
 halfstep_configure(halfstep)
 target_include_directories(halfstep INTERFACE $<BUILD_INTERFACE:${halfstep_include}>)
 target_compile_features(halfstep INTERFACE cxx_std_20)
-# Eigen gets a name of its own here, so that it cannot clash with a program's other version of it.
-set_source_files_properties(optim/hessian/tridiagonal.cpp PROPERTIES COMPILE_DEFINITIONS "Eigen=Eigen_halfstep;NDEBUG")
-target_link_libraries(halfstep PRIVATE $<BUILD_INTERFACE:Eigen3::Eigen> fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_link_libraries(halfstep PRIVATE fmt::fmt nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 add_subdirectory(kernels)
 add_subdirectory(apps/train)
 

@@ -21,7 +21,9 @@ endfunction()
 file(GLOB sources CONFIGURE_DEPENDS *.cpp comm/network.cpp cpu/*.cpp cpu/*/*.cpp)
 list(FILTER sources EXCLUDE REGEX "cpu/(simd/eigen|onednn/[a-z_]*)\\.cpp$")
 halfstep_add_kernels(halfstep_kernels ${sources})
-target_link_libraries(halfstep_kernels PRIVATE fmt::fmt)
+target_link_libraries(halfstep_kernels PRIVATE fmt::fmt Eigen3::Eigen)
+# Eigen gets a name of its own here, so that it cannot clash with a program's other version of it.
+set_source_files_properties(cpu/tridiagonal.cpp PROPERTIES COMPILE_DEFINITIONS "Eigen=Eigen_halfstep;NDEBUG")
 set_target_properties(halfstep_kernels PROPERTIES UNITY_BUILD OFF)
 
 file(GLOB sources CONFIGURE_DEPENDS cpu/onednn/*.cpp)

@@ -15,8 +15,8 @@ namespace halfstep::nn {
 
 /// One glob, or a list of them.
 struct Globs {
-  Globs(const char* glob) : all{glob} {}
-  Globs(const std::string& glob) : all{glob} {}
+  Globs(const char* glob) : all(1, glob) {}
+  Globs(const std::string& glob) : all(1, glob) {}
   Globs(std::initializer_list<std::string> globs) : all(globs) {}
   Globs(std::vector<std::string> globs) : all(std::move(globs)) {}
 

@@ -92,4 +92,8 @@ std::string ResultTable::write(const data::Table* input) const {
   return fmt::format("Wrote {} rows to {}", rows_.size(), printable(file_.string()));
 }
 
+void write_files(const fs::path& folder, const std::map<std::string, std::string>& files) {
+  for (const auto& [name, bytes] : files) detail::write_file(folder / name, bytes);
+}
+
 }  // namespace halfstep::app

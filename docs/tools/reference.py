@@ -72,7 +72,7 @@ def main() -> int:
     used = set(re.findall(r"\w+", "".join(file.read_text() for file in (ROOT / "tests/api").glob("*.cpp"))))
     keywords = {"class", "struct", "enum", "public", "protected", "inline", "explicit", "virtual", "friend", "default"}
     keywords |= {"operator", "delete", "static", "constexpr", "final", "override", "noexcept", "nodiscard", "using"}
-    keywords |= {"bool", "char", "T", "Dimensions", "Element", "Managed", "E", "Gates", "INT64_MAX"}
+    keywords |= {"bool", "char", "T", "Dimensions", "Element", "Managed", "E", "Gates", "Outputs", "INT64_MAX"}
     unused = {name for code in shown.values() for name in names_in(code)} - used - keywords
     if unused:
         print(f"tests/api does not use these public names: {' '.join(sorted(unused))}", file=sys.stderr)

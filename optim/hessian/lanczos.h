@@ -7,18 +7,10 @@
 
 #include <functional>
 
+#include "halfstep/kernels/cpu/tridiagonal.h"
 #include "halfstep/optim/hessian/vectors.h"
 
 namespace halfstep::detail {
-
-/// An eigenvalue of the tridiagonal matrix, with its vector in the basis.
-struct RitzPair {
-  double value;
-  std::vector<double> coordinates;
-};
-
-/// Lowest first. `beta` is one shorter than `alpha`.
-std::vector<RitzPair> solve_tridiagonal(const std::vector<double>& alpha, const std::vector<double>& beta);
 
 class Lanczos {
  public:

@@ -1,7 +1,7 @@
 """Times halfstep and PyTorch in turn, and prints PyTorch's step time over ours with its spread.
 
 RUN is a `run` script, the checkout's or the package's. PEER is a PyTorch script with the flags and JSON of `bench`.
-Each side gets the precision that is fastest for it, and PyTorch is also compiled, and on a GPU captured, where that works.
+Each side gets the precision that is fastest for it. PyTorch is also compiled, and on a GPU captured, where that works.
 """
 
 import argparse

@@ -1,8 +1,8 @@
-// Apart from the rest, since Eigen is slow to compile.
+#include "halfstep/kernels/cpu/tridiagonal.h"
+
 #include <Eigen/Eigenvalues>
 
 #include "halfstep/core/check.h"
-#include "halfstep/optim/hessian/lanczos.h"
 
 namespace halfstep::detail {
 
