@@ -116,7 +116,11 @@ void tidy_gradients(const Pass& pass, std::vector<Tensor>& gradients, const Tens
       gradient = cast(gradient, dtype);
       continue;
     }
-    const auto is_tidy = [&] { return gradient.dtype() == dtype && gradient.is_sole_owner(); };
+    // A part of a larger block would keep all of that alive.
+    const auto is_tidy = [&] {
+      return gradient.dtype() == dtype && gradient.is_sole_owner() &&
+             std::cmp_less_equal(gradient.impl().storage->bytes(), gradient.numel() * size_of(dtype));
+    };
     if (!has_strides(gradient, strides) || (!factor.defined() && !is_tidy())) {
       gradient = copy_of(gradient, promote(dtype, gradient.dtype()), strides);
     }

@@ -66,8 +66,8 @@ class Allocator {
     }
     if (block == nullptr) {
       throw OutOfMemory(fmt::format(
-          "out of memory on {}: {} more are needed, and the limit is {}. In use are {}. Activations shrink with a "
-          "smaller batch, 16 bits or recomputation, and the rest with a lean optimizer or LoRA.",
+          "out of memory on {}: {} more are needed, and the limit for tensors is {}. In use are {}. Try a smaller "
+          "batch, 16 bits, recomputation, a lean optimizer or LoRA.",
           device_, detail::byte_count(bytes), detail::byte_count(limit()), to_string(use())));
     }
     if (pool != nullptr) pool->in_use.insert(block);

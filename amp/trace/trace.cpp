@@ -53,6 +53,9 @@ class Tracer final : public Observer {
 
   void leave() noexcept override { --depth_; }
 
+  /// So that each op of the 16-bit pass has its match in the FP32 one.
+  bool wants_layers_apart() const override { return true; }
+
   void reads(std::span<const Tensor> inputs) override {
     if (depth_ > 1 || !is_forward_) return;
     for (const Tensor& input : inputs) {

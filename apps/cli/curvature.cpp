@@ -29,6 +29,9 @@ Output describe(const train::CurvatureReport& report) {
     say(fmt::format("The eigenvalue {:.4g} has not converged: its residual is {:.2g}.", pair.value, pair.residual));
   }
   output.text += fmt::format("\nTrace: {:.4g} +- {:.2g}", report.trace.value, report.trace.standard_error);
+  if (report.trace.standard_error > std::abs(report.trace.value) / 4) {
+    say("The trace is rough. Four times the --probes halve its error.");
+  }
   for (const auto& [name, weights, value, error] : report.traces) {
     output.json["layers"].push_back(
         {{"name", name}, {"weights", weights}, {"trace", value}, {"standard_error", if_given(error)}});
@@ -72,7 +75,7 @@ Output measure_curvature(const CurvatureTask& task, const Flags& flags) {
   options.batches = std::ssize(batches);
   options.policy = task.amp.policy();
   std::string stage = "eigenvalues";
-  options.on_product = [&stage, count = 0]() mutable { show_progress(fmt::format("{}: {} products", stage, ++count)); };
+  options.on_product = [&stage, count = 0]() mutable { show_progress(fmt::format("{}: product {}", stage, ++count)); };
   const auto loss_of = [&](std::int64_t i) { return task.loss_of(task.batch_of(batches[i])); };
   const curvature::Hessian hessian(task.model.parameters(), loss_of, options);
 

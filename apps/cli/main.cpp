@@ -26,7 +26,15 @@ int run_command(int argc, char** argv) {
 /// The library's advice is for programs. This gives it as flags.
 std::string in_flags(std::string message) {
   if (message.starts_with("out of memory on")) {
-    return message + " See --batch, --accumulate, --precision, --recompute, --lean and --lora.";
+    for (const auto& [cure, flag] : {std::pair("a smaller batch", "--batch"),
+                                     {"16 bits", "--precision"},
+                                     {"recomputation", "--recompute"},
+                                     {"a lean optimizer", "--lean"},
+                                     {"LoRA", "t5's --lora"},
+                                     {"more memory", "--memory-limit"}}) {
+      message = std::regex_replace(message, std::regex(cure), std::string("$& (") + flag + ")");
+    }
+    return message;
   }
   const std::size_t cure = message.find(" policy.keep_fp32(");
   if (cure == std::string::npos) return message;

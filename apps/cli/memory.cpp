@@ -77,7 +77,7 @@ void limit_memory(const Flags& flags, const nn::Module& model, Device device) {
     message +=
         ". With --lora 8 in 16 bits it would be " + byte_count(program + bytes_with_lora(model, flags.optimizer, 8));
   }
-  fail("{}.", message);
+  fail("{}. Leave room for activations on top of that.", message);
 }
 
 void hold_weights_once(nn::Module& model) {

@@ -1,5 +1,7 @@
 #include "halfstep/apps/train/fit.h"
 
+#include <fmt/ranges.h>
+
 #include <cmath>
 
 #include "halfstep/apps/train/batch_splitting.h"
@@ -90,8 +92,8 @@ class Trainer {
           device_);
       if (options.on_start) options.on_start();
     }
-    tell(fmt::format("Training {} {}: {} steps of {} over {} {}, into {}", options.name, how, steps_, method, data.size,
-                     options.unit, folder.path().string()));
+    tell(fmt::format("Training {} {}: {} step{} of {} over {} {}, into {}", options.name, how, steps_,
+                     steps_ == 1 ? "" : "s", method, data.size, options.unit, folder.path().string()));
     if (is_finished()) {
       tell(progress_.step < steps_ ? "The run has already run out of patience." : "The run has already finished.");
     }
@@ -200,7 +202,10 @@ class Trainer {
   /// For a step that is too large even with recomputation. It throws if that cannot help.
   void split_batches(const OutOfMemory& error) {
     const auto give_up = [&](const std::string& reason) {
-      throw OutOfMemory(fmt::format("{} The batch is not split, since {}.", error.what(), reason));
+      const std::string_view message = error.what();
+      throw OutOfMemory(fmt::format("{} The batch is not split, since {}. Try {}.",
+                                    message.substr(0, message.find(" Try ")), reason,
+                                    fmt::join(cures_left(), ", or ")));
     };
     if (world_.size() > 1) give_up("ranks cannot take a step again");
     const std::int64_t tried = std::min(batch_that_fits(), std::ssize(loader_.own_batches(launched_)[0]));
@@ -209,6 +214,19 @@ class Trainer {
       if (const auto reason = why_not_to_split(run_.model, loss_of_, loader_, launched_, device_)) give_up(*reason);
     }
     progress_.split_batch = (tried + 1) / 2;
+  }
+
+  std::vector<std::string> cures_left() const {
+    std::vector<std::string> cures;
+    if (batch_that_fits() > 1) cures.emplace_back("a smaller batch");
+    if (!is_16_bit(amp_.dtype())) cures.emplace_back("16 bits");
+    if (!amp_.is_recomputing() && world_.size() > 1) cures.emplace_back("recomputation");
+    if (!nn::has_lora(run_.model)) {
+      if (!run_.optimizer.core().is_lean) cures.emplace_back("a lean optimizer");
+      cures.emplace_back("LoRA");
+    }
+    cures.emplace_back("more memory");
+    return cures;
   }
 
   std::string memory_measures() const {

@@ -34,6 +34,8 @@ class Observer {
   /// What follows works on the gradient of `node`'s outputs: it adds to it or, once that is complete, differentiates
   /// the node. `cotangents` is empty in the first case.
   virtual void visit(const Node& node, std::span<const Tensor> cotangents) = 0;
+  /// Whether layers that could share one op should each run their own.
+  virtual bool wants_layers_apart() const { return false; }
 
  private:
   Observer* outer_;

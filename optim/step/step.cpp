@@ -226,6 +226,11 @@ std::vector<optim::Update> collect_updates(OptimizerCore& core, double lr) {
             "{}: its parameters must be on one device, got {} and {}. Move the model with to().", core.options.name,
             updates[0].gradient.device(), gradient.device());
   }
+  const auto is_trained = [](const Slot& slot) { return slot.parameter.requires_grad(); };
+  require(
+      std::ranges::any_of(core.slots, is_trained) || !updates.empty(),
+      "{}: none of its {} parameters has a gradient, since all are frozen. After add_lora, make the optimizer anew.",
+      core.options.name, core.slots.size());
   require(
       !updates.empty(),
       "{}: none of its {} parameters has a gradient. Did the forward pass run under NoGrad, is the loss from another "

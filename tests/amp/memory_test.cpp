@@ -34,6 +34,15 @@ TEST_CASE("16 bits take no more memory than FP32, and lean half of it", "[amp]")
   if (batch == 2) CHECK(peak(hs::float32, false, 3) < 1.03 * fp32);
 }
 
+TEST_CASE("a gradient that is part of a larger one does not keep all of that", "[amp]") {
+  const std::vector parts = {hs::randn({512, 512}, {.requires_grad = true}),
+                             hs::randn({512, 512}, {.requires_grad = true})};
+  hs::optim::SGD optimizer(parts, {.lr = 0.1});
+  const std::int64_t before = hs::memory_stats().live_bytes;
+  optimizer.backward(hs::sum(hs::tanh(hs::cat(parts, 0))));
+  CHECK(hs::memory_stats().live_bytes - before < 2 * 512 * 512 * 4 + 4096);
+}
+
 TEST_CASE("a weight that backward casts again must not have changed", "[amp]") {
   const hs::nn::Linear layer(4, 4);
   const Tensor x = hs::randn({2, 4}, {.requires_grad = true});

@@ -80,7 +80,8 @@ TEST_CASE("fit does not split a batch where that would change the result", "[fit
   };
   const MemoryLimit limit({}, reserved_now({}) + (700 << 10));
   check_error([&] { hs::train::fit(model, optimizer, loss_of, data, {.out = folder / "run", .batch = 512}); },
-              {"out of memory", "not split", has_batch_norm ? "batch norm" : "not the mean"});
+              {"out of memory", "not split", "a lean optimizer, or LoRA, or more memory",
+               has_batch_norm ? "batch norm" : "not the mean"});
 }
 
 TEST_CASE("inference halves its batch until that fits", "[fit]") {

@@ -238,4 +238,19 @@ TEST_CASE("sampled tokens come as often as the temperature and the cuts say") {
   }
 }
 
+TEST_CASE("T5's q, k and v are traced one by one, and in FP32 their gradients are held once", "[t5]") {
+  hs::nn::T5 model(small_t5());
+  const auto loss_of = [&] { return model.loss(t5_sources(), t5_labels()); };
+  {
+    const hs::amp::Autocast autocast(hs::float16);
+    const hs::amp::Trace trace = hs::amp::trace(loss_of);
+    const auto is_query = [](const auto& op) { return op.module.ends_with("SelfAttention.q"); };
+    CHECK(std::ranges::count_if(trace.ops, is_query) == 3);
+    for (const auto& op : trace.ops) {
+      if (op.op == "linear") CHECK(op.gradient.largest > 0);
+    }
+  }
+  CHECK(hs::draw_tape(loss_of()).find("cat") == std::string::npos);
+}
+
 }  // namespace test

@@ -23,12 +23,18 @@ Chart spectrum_chart(const curvature::Density& density) {
 
 }  // namespace
 
-TextRows trace_rows(const std::vector<ParameterTrace>& traces) {
+TextRows trace_rows(std::vector<ParameterTrace> traces) {
+  const auto for_each_weight = [](const ParameterTrace& own) {
+    const auto& [name, weights, value, error] = own;
+    return std::isnan(value) ? 0 : value / static_cast<double>(std::max<std::int64_t>(weights, 1));
+  };
+  std::ranges::stable_sort(traces, std::greater(), for_each_weight);
   TextRows rows = {{"parameter", "weights", "trace", "for each weight"}};
-  for (const auto& [name, weights, value, error] : traces) {
+  for (const ParameterTrace& own : traces) {
+    const auto& [name, weights, value, error] = own;
     rows.push_back({name, std::to_string(weights),
                     error ? fmt::format("{:.3g} +- {:.2g}", value, *error) : fmt::format("{:.3g}", value),
-                    fmt::format("{:.2e}", value / static_cast<double>(std::max<std::int64_t>(weights, 1)))});
+                    fmt::format("{:.2e}", for_each_weight(own))});
   }
   return rows;
 }
@@ -37,8 +43,8 @@ std::string traces_section(const std::vector<ParameterTrace>& traces, const std:
   if (traces.empty()) return "";
   return "<h2>Curvature by layer</h2><p>" + origin +
          " Where the trace for each weight is large, a small change of those weights raises the loss most, so that "
-         "layer "
-         "limits the learning rate and suffers most from rounding. One near zero, or below it, is flat or lost in the "
+         "layer limits the learning rate and suffers most from rounding. One near zero, or below it, is flat or lost "
+         "in the "
          "noise.</p>" +
          html_table(trace_rows(traces), "classes");
 }

@@ -16,7 +16,7 @@ struct ParameterTrace {
 };
 
 /// A header, and a row for each.
-TextRows trace_rows(const std::vector<ParameterTrace>& traces);
+TextRows trace_rows(std::vector<ParameterTrace> traces);
 
 std::string traces_section(const std::vector<ParameterTrace>& traces, const std::string& origin);
 

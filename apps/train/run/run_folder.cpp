@@ -50,7 +50,7 @@ class RunFolder::Claim {
     } else {
       require(files.empty() || (is_unsaved && fs::exists(metrics) && fs::is_empty(metrics)),
               "{}: the folder is not empty, and is left as it is. {} another.", path.string(),
-              fs::exists(metrics) ? "Resume its run, or choose" : "Choose");
+              fs::exists(metrics) ? "Resume its run with --resume or .resume, or choose" : "Choose");
     }
     if (!lock_) lock();
   }
