@@ -130,8 +130,9 @@ void tidy_gradients(const Pass& pass, std::vector<Tensor>& gradients, const Tens
     }
     conversions.push_back({flat_of(counted_as(&MemoryUse::gradients, gradient)), source});
   }
-  if (factor.defined() && !conversions.empty())
+  if (factor.defined() && !conversions.empty()) {
     backend_of(factor).convert(conversions, data_of<double>(factor), overflowed);
+  }
 }
 
 std::vector<Tensor> with_zeros_where_reached(const Pass& pass, std::vector<Tensor> gradients) {

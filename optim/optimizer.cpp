@@ -61,8 +61,9 @@ void Optimizer::add_group(const std::vector<Tensor>& parameters, const GroupOpti
     require(known.insert(&p.impl()).second, "{}: parameter {}, of shape {}, is given twice", name, i, p.shape());
   }
   ++core_->generation;
-  for (const Tensor& parameter : parameters)
+  for (const Tensor& parameter : parameters) {
     core_->slots.push_back({counted_as(&MemoryUse::weights, parameter), options.lr_factor, weight_decay});
+  }
   distribute(core_->world());
 }
 

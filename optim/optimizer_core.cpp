@@ -81,8 +81,9 @@ void OptimizerCore::on_master_weights(const std::vector<optim::Update>& updates,
     if (!is_16_bit(slot.parameter.dtype())) slot.master = {};
     if (!is_16_bit(slot.parameter.dtype())) continue;
     const bool is_current = slot.rounded == stamp(slot.parameter) && !slot.parameter.impl().storage->is_exposed();
-    if (!is_current || !slot.master.defined())
+    if (!is_current || !slot.master.defined()) {
       counted_as(&MemoryUse::optimizer_state, master_of(slot.parameter, slot.master));
+    }
     slot.rounded = stamp(slot.master);
     slot.copy = {};
     narrow.push_back(&slot);

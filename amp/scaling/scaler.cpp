@@ -103,8 +103,9 @@ ScaledGradients Scaler::run(Pass& pass, ScaledRun run) {
   if (run.create_graph) {
     const Tensor failure = record.field(offsetof(PassState, failure));
     for (std::size_t i = 0; i < gradients.size(); ++i) {
-      if (gradients[i].defined())
+      if (gradients[i].defined()) {
         gradients[i] = recorded_unscale(gradients[i], pass.targets()[i], run.lean, inverse, failure);
+      }
     }
     check = finite_check(gradients, device);
   } else {

@@ -66,8 +66,9 @@ Output measure_curvature(const CurvatureTask& task, const Flags& flags) {
     const NoGrad no_grad;
     const double mean = task.amp.run([&] { return task.loss_of(task.batch_of(examples)); }).item();
     double& own = options.weights.emplace_back();
-    for (const std::int64_t example : batches.emplace_back(examples))
+    for (const std::int64_t example : batches.emplace_back(examples)) {
       own += static_cast<double>(task.terms_of(example));
+    }
     terms += own;
     loss += own * mean;
   });

@@ -126,8 +126,9 @@ std::vector<Tensor> detail::joint_linear(const Tensor& x, const std::vector<Tens
       Call(Op::cat, weights).record(cached_join(weights, call.dtype()), keep::nothing, [parts_of](const Backward& b) {
         return parts_of(b.dy(), 0);
       });
-  if (joint.requires_grad())
+  if (joint.requires_grad()) {
     joint.impl().edge.node->needs_scaler = joint.dtype() == float16 && weights[0].dtype() != float16;
+  }
   return parts_of(rows_times_matrix(Op::linear, autocast_copy(x, call.dtype()), flip(joint)), -1);
 }
 

@@ -1,8 +1,6 @@
 // Matrix products. In 16 bits they accumulate in FP32 and round once.
 #pragma once
 
-#include <vector>
-
 #include <string>
 #include <vector>
 

@@ -14,7 +14,8 @@ namespace {
 /// Each overflow halves the ops' scales, so a pass is tried again until they are at their lowest.
 template <class Pass>
 std::vector<Tensor> until_finite(const char* what, std::int64_t batch, DType dtype, const Pass& pass) {
-  for (double scale = 1; scale >= (dtype == float16 ? kernels::min_op_scale : 1); scale /= 2) {
+  const int halvings = dtype == float16 ? -std::ilogb(kernels::min_op_scale) : 0;
+  for (int attempt = 0; attempt <= halvings; ++attempt) {
     if (std::vector<Tensor> results = pass(); all_finite(results)) return results;
   }
   throw NotFinite(
@@ -93,8 +94,9 @@ WeightVector HessianProducts::random_vector(std::int64_t number, bool of_signs) 
     const Tensor& part = v.emplace_back(empty(p.shape(), widened(p.dtype()), p.device(), dense_strides(p)));
     const Philox philox{options.seed, std::uint64_t{3} << 62 | number, std::uint64_t{v.size()} << 40};
     using Kind = kernels::RandomFill::Kind;
-    if (p.numel() > 0)
+    if (p.numel() > 0) {
       backend_of(p).run(kernels::RandomFill{of_signs ? Kind::signs : Kind::uniform, flat_of(part), philox});
+    }
     if (!of_signs) add_into(part, full({}, -0.5, {part.dtype(), part.device()}));
   }
   return v;

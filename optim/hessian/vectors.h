@@ -31,8 +31,9 @@ inline void scale_by(const WeightVector& a, double factor) {
 /// a += factor b. An empty `a` is zero.
 inline void add_multiple(WeightVector& a, double factor, const WeightVector& b) {
   a.resize(b.size());
-  for (std::size_t i = 0; i < b.size(); ++i)
+  for (std::size_t i = 0; i < b.size(); ++i) {
     a[i].defined() ? add_into(a[i], factor * b[i]) : void(a[i] = factor * b[i]);
+  }
 }
 
 /// Takes from `a` its part along `unit`, and returns how much that was.

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <csignal>
 #include <cstring>
 #include <iomanip>
 #include <sstream>
@@ -94,9 +95,12 @@ pid_t Workplace::start(const std::string& line, const std::string& input) const 
   getrlimit(RLIMIT_FSIZE, &own);
   const rlimit inherited{std::min(largest_file, own.rlim_cur), own.rlim_max};
   setrlimit(RLIMIT_FSIZE, &inherited);
+  // The tests may run under nohup, whose ignored SIGHUP the child would inherit.
+  const auto on_hangup = std::signal(SIGHUP, SIG_DFL);
   pid_t child = 0;
   const int status =
       posix_spawn(&child, words[0].c_str(), &actions, nullptr, pointers_to(words).data(), pointers_to(settings).data());
+  std::signal(SIGHUP, on_hangup);
   setrlimit(RLIMIT_FSIZE, &own);
   posix_spawn_file_actions_destroy(&actions);
   REQUIRE(status == 0);

@@ -38,8 +38,9 @@ TEST_CASE("MAML's meta-gradient through functional_call is PyTorch's, with batch
   };
   const std::vector<Tensor> inner = scaler.grad(loss_with({}, 1.3), model.parameters(), {.create_graph = true});
   hs::StateDict adapted;
-  for (std::size_t i = 0; const auto& [name, weight] : model.named_parameters())
+  for (std::size_t i = 0; const auto& [name, weight] : model.named_parameters()) {
     adapted[name] = weight - 0.4 * inner[i++];
+  }
   std::vector<Tensor> meta = scaler.grad(loss_with(adapted, 0.9), model.parameters());
   for (Tensor& gradient : meta) gradient = hs::flatten(gradient);
   const double error = dtype == hs::float64 ? 1e-9 : 2e-3;

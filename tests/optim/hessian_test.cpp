@@ -111,8 +111,9 @@ TEST_CASE("repeated and negative eigenvalues are found, with their vectors and t
     CHECK(pairs[i].converged);
     check_close(pairs[i].value, expected[i], 1e-4);
     check_close(hessian.times(pairs[i].vector)[0], expected[i] * pairs[i].vector[0], 1e-3);
-    for (std::size_t j = 0; j <= i; ++j)
+    for (std::size_t j = 0; j <= i; ++j) {
       check_close(hs::sum(pairs[i].vector[0] * pairs[j].vector[0]).item(), i == j ? 1 : 0, 1e-4);
+    }
   }
 
   const hs::curvature::Density density = hessian.density({.probes = 1});
