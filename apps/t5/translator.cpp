@@ -59,14 +59,19 @@ std::unique_ptr<nn::T5> load_model(const fs::path& path, const fs::path& config,
   options.dropout_rate = flags.dropout.value_or(options.dropout_rate);
   options.recompute = flags.recompute;
   options.linear_dtype = linear_dtype;
+  bool all_fit = true;
   StateDict weights = data::read_weights(path, [&](const std::string& name, const Tensor& tensor) {
     const bool is_linear =
         tensor.dim() == 2 && name.find(".block.") != std::string::npos && name.find("bias") == std::string::npos;
     if (!is_linear || linear_dtype == float32) return tensor;
     Tensor rounded = cast(tensor, linear_dtype);
-    require(all_finite(rounded) || !all_finite(tensor), "'{}' is too large for FP16. Use --precision bf16.", name);
+    all_fit = all_fit && all_finite(rounded);
     return rounded;
   });
+  if (!all_fit) {  // Each layer then rounds its own weight at its first use, if it can.
+    weights.clear();
+    return load_model(path, config, flags, float32);
+  }
   try {
     return nn::T5::from_weights(options, std::move(weights));
   } catch (const Error& error) {

@@ -12,7 +12,7 @@ TINY_T5 = str(ROOT / "tests/formats/1")
 FEW_PRODUCTS = {"--examples": "2", "--top": "1", "--probes": "2", "--spectrum-steps": "2"}
 SMALLER = {
     "resnet18 train": {"--steps": "1", "--image-size": "8", "--weights": "none", "--precision": "bf16"},
-    "t5 train": {"--steps": "1", "--max-target-length": "4"},
+    "t5 train": {"--steps": "1", "--max-target-length": "4", "--precision": "bf16"},
     "resnet18 curvature": FEW_PRODUCTS,
     "t5 curvature": FEW_PRODUCTS,
     "bench": {"--steps": "1", "--warmup": "0", "--batch": "1"},

@@ -137,6 +137,19 @@ TEST_CASE("a LoRA run saves an adapter, which resumes, scores and merges", "[pro
   place.check_refused(scoring + "run", 1, {"another base model", "SelfAttention.q"});
 }
 
+TEST_CASE("LoRA in FP16 takes a weight that is beyond FP16", "[program]") {
+  const Workplace place;
+  place.add_t5();
+  hs::StateDict weights = hs::load(place.folder / "t5/model.safetensors");
+  Tensor& large = weights.at("encoder.block.0.layer.1.DenseReluDense.wo.weight");
+  large = large * (1e5 / hs::max(hs::abs(large)).item());
+  hs::save(place.folder / "t5/model.safetensors", weights);
+  const std::string command = "t5 train --weights t5 --data pairs.tsv --max-target-length 4 --lora 2 --steps 3 --json ";
+  const double exact = place.run(command + "--precision fp32").json()["before"]["loss"];
+  const double rounded = place.run(command + "--precision fp16").json()["before"]["loss"];
+  CHECK(std::abs(rounded - exact) < 0.01 * exact);
+}
+
 TEST_CASE("a lean run resumes to the same bytes", "[program]") {
   const Workplace place;
   const std::string command =
