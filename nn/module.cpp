@@ -6,7 +6,6 @@
 
 #include "halfstep/amp/autocast/table_hook.h"
 #include "halfstep/amp/module_tree.h"
-#include "halfstep/autograd/checkpoint.h"
 #include "halfstep/autograd/tape.h"
 #include "halfstep/core/check.h"
 #include "halfstep/core/io/glob.h"
@@ -182,12 +181,6 @@ bool Module::recomputes() const { return tree_->recomputes; }
 
 bool Module::needs_checkpoint() const {
   return tree_->recomputes && !tree_->places_checkpoints && context().saving_hooks == nullptr;
-}
-
-Tensor Module::checkpointed(const std::function<Tensor(const std::vector<Tensor>&)>& forward,
-                            const std::vector<Tensor>& inputs) {
-  const CheckpointScope scope(inputs, forward);
-  return forward(inputs);
 }
 
 void Module::freeze(const std::string& glob) {

@@ -1,11 +1,12 @@
 #pragma once
 
-#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
+#include "halfstep/autograd/checkpoint.h"
 #include "halfstep/autograd/context.h"
 #include "halfstep/core/tensor.h"
 
@@ -67,8 +68,7 @@ class Module {
   void freeze(const std::string& glob = "*");
 
   /// Saves memory with a second forward pass, and changes no result. It checkpoints the outermost layers that have
-  /// others inside, hold at most half of the modules, and map tensors to a tensor. The built-in models choose their
-  /// own.
+  /// others inside, hold at most half of the modules, and take only tensors. The built-in models choose their own.
   void recompute(bool on = true);
 
   /// For the library's own use.
@@ -106,22 +106,19 @@ class Module {
   explicit Module(AsLayer tag);
 
   bool needs_checkpoint() const;
-  static Tensor checkpointed(const std::function<Tensor(const std::vector<Tensor>&)>& forward,
-                             const std::vector<Tensor>& inputs);
 
   template <class Self, class... Args>
   static auto call(Self& self, Args&&... args) {
     const Module& module = self;
     const Scope scope(module);
+    std::optional<detail::CheckpointScope> checkpoint;
     if constexpr ((std::is_same_v<std::remove_cvref_t<Args>, Tensor> && ...)) {
-      if constexpr (std::is_same_v<decltype(self.forward(std::forward<Args>(args)...)), Tensor>) {
-        const auto forward = [&self](std::vector<Tensor> inputs) {
-          return [&]<std::size_t... I>(std::index_sequence<I...>) {
-            return self.forward(static_cast<Args&&>(inputs[I])...);
-          }(std::index_sequence_for<Args...>());
-        };
-        if (module.needs_checkpoint()) return checkpointed(forward, {args...});
-      }
+      const auto again = [&self](std::vector<Tensor> inputs) {
+        [&]<std::size_t... I>(std::index_sequence<I...>) {
+          (void)self.forward(static_cast<Args&&>(inputs[I])...);
+        }(std::index_sequence_for<Args...>());
+      };
+      if (module.needs_checkpoint()) checkpoint.emplace(std::vector<Tensor>{args...}, again);
     }
     return self.forward(std::forward<Args>(args)...);
   }

@@ -50,9 +50,8 @@ Tensor product(Op op, const Tensor& left, const Tensor& right, const Tensor& bia
   return call.record(y, call.keep_for(0, keep::x1) | call.keep_for(1, keep::x0),
                      [by_columns = std::array{lies_by_columns(a), lies_by_columns(b)}](const Backward& back) {
                        const Tensor dy = dense_matrices(back.dy());
-                       const auto other = [&](std::size_t i) {
-                         return cast(back.x(i), dy.dtype());
-                       };  // See Node::has_long_tail.
+                       // The dtypes differ only in a Node that has_long_tail.
+                       const auto other = [&](std::size_t i) { return cast(back.x(i), dy.dtype()); };
                        Gradients gradients = {Tensor(), Tensor(), dy};
                        if (back.wants(0)) gradients[0] = product_in_layout(by_columns[0], dy, flip(other(1)));
                        if (back.wants(1)) gradients[1] = product_in_layout(by_columns[1], flip(other(0)), dy);

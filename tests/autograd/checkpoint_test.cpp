@@ -35,6 +35,40 @@ struct NoisyStack : hs::nn::Layer<NoisyStack> {
   NoisyBlock second;
 };
 
+/// It gives its new state through a reference, and its result in a pair.
+struct Cell : hs::nn::Layer<Cell> {
+  Cell() { add("linear", linear); }
+  std::pair<Tensor, Tensor> forward(const Tensor& x, Tensor& state) const {
+    state = hs::tanh(linear(x) + state);
+    return {state * x, hs::sum(hs::exp(state))};
+  }
+
+  hs::nn::Linear linear{8, 8};
+};
+
+/// The same, with one result.
+struct PlainCell : hs::nn::Layer<PlainCell> {
+  PlainCell() { add("linear", linear); }
+  Tensor forward(const Tensor& x, Tensor& state) const { return (state = hs::tanh(linear(x) + state)) * x; }
+
+  hs::nn::Linear linear{8, 8};
+};
+
+struct Recurrent : hs::nn::Layer<Recurrent> {
+  Recurrent() {
+    add("first", first);
+    add("second", second);
+  }
+  Tensor forward(const Tensor& x) const {
+    Tensor state = hs::zeros_like(x);
+    const auto [y, penalty] = first(second(second(x, state), state), state);
+    return hs::sum(y * state) + penalty;
+  }
+
+  Cell first;
+  PlainCell second;
+};
+
 }  // namespace
 
 TEST_CASE("A6: a checkpointed batch norm tracks its batch once", "[device]") {
@@ -99,6 +133,19 @@ TEST_CASE("a checkpoint that cannot be run again as it was is an error") {
   takes_root = false;
   check_error([&] { hs::backward(fickle); }, {"checkpoint", "other work"});
   CHECK((x * block.linear.bias).requires_grad());
+}
+
+TEST_CASE("recompute changes nothing for blocks that write to an argument or return several tensors", "[device]") {
+  FOR_EACH_DEVICE();
+  Recurrent model;
+  model.to(device);
+  const Tensor x = hs::randn({4, 8}, {.device = device});
+  const Tensor plain = model(x);
+  model.recompute();
+  const Tensor recomputed = model(x);
+  CHECK(recomputed.item() == plain.item());
+  check_contains(hs::draw_tape(recomputed), {"recomputes a tensor"});
+  CHECK(relative_error(hs::grad(recomputed, model.parameters()), hs::grad(plain, model.parameters())) == 0);
 }
 
 TEST_CASE("a checkpoint runs again in the modes that it first ran in", "[device]") {
