@@ -1,6 +1,7 @@
 // An adapter in peft's files. Beside them, base_sample.json has a few of the frozen weights, by which another base
 // model of the same shape is noticed.
 #include <cmath>
+#include <regex>
 
 #include "halfstep/autograd/dispatch/raw.h"
 #include "halfstep/autograd/ops/cast.h"
@@ -31,16 +32,43 @@ bool is_same_sample(const std::vector<double>& a, const std::vector<double>& b) 
   return std::ranges::equal(a, b, [](double x, double y) { return std::abs(x - y) <= 0x1p-7 * std::abs(x) + 0x1p-24; });
 }
 
+/// A layer has the alpha of the first key of alpha_pattern that matches the end of its path, or else lora_alpha.
+double alpha_in(const Json& config, const std::string& path) {
+  const auto number = [](const Json& value, const std::string& name) {
+    require(value.is_number(), "its {} must be a number, got {}", name, setting_text(value));
+    return value.get<double>();
+  };
+  const Json patterns = config.value("alpha_pattern", Json());
+  require(patterns.is_null() || patterns.is_object(), "its alpha_pattern must be an object, got {}",
+          setting_text(patterns));
+  for (const auto& [key, alpha] : patterns.items()) {
+    try {
+      if (std::regex_match(path, std::regex(R"((.*\.)?()" + key + ")"))) return number(alpha, "alpha_pattern");
+    } catch (const std::regex_error&) {
+      fail("its alpha_pattern has '{}', which is no regular expression that can be read here", key);
+    }
+  }
+  return number(config.value("lora_alpha", Json()), "lora_alpha");
+}
+
 /// alpha over the rank, or over its root.
-double scale_in(const Json& config, std::int64_t rank) {
+double scale_in(const Json& config, const std::string& path, std::int64_t rank) {
+  const Json by_root = config.value("use_rslora", Json());
+  require(by_root.is_null() || by_root.is_boolean(), "its use_rslora must be true or false, got {}",
+          setting_text(by_root));
   const auto size = static_cast<double>(rank);
-  return config.at("lora_alpha").get<double>() / (config.value("use_rslora", false) ? std::sqrt(size) : size);
+  return alpha_in(config, path) / (by_root == true ? std::sqrt(size) : size);
+}
+
+/// As a key of rank_pattern or alpha_pattern, which matches no other layer.
+std::string pattern_for(const std::string& path) {
+  return "^" + std::regex_replace(path, std::regex(R"([.^$|()[\]{}*+?\\])"), R"(\$&)");
 }
 
 void require_plain_lora(const Json& config) {
-  require(config.value("peft_type", "") == "LORA", "its peft_type is not LORA");
-  for (const char* key : {"use_dora", "fan_in_fan_out", "lora_bias", "alpha_pattern", "layer_replication", "use_qalora",
-                          "alora_invocation_tokens"}) {
+  require(config.value("peft_type", Json()) == "LORA", "its peft_type is not LORA");
+  for (const char* key :
+       {"use_dora", "fan_in_fan_out", "lora_bias", "layer_replication", "use_qalora", "alora_invocation_tokens"}) {
     const Json value = config.value(key, Json());
     require(value.empty() || value == false, "its {} changes the results, and is not supported", key);
   }
@@ -74,7 +102,7 @@ std::map<std::string, ModuleTree::Adapter> read_adapters(const nn::Module& model
     require(!samples.contains(path) || is_same_sample(samples[path], sample_of(weight)),
             "it is for another base model: '{}' has other weights than it was trained with", path);
     const auto like_weight = [&](const Tensor& t) { return to(cast(t, widened(weight.dtype())), weight.device()); };
-    adapters[path] = {like_weight(a), like_weight(b), scale_in(config, a.size(0))};
+    adapters[path] = {like_weight(a), like_weight(b), scale_in(config, path, a.size(0))};
   }
   if (!saved.empty()) {
     fail("it is for another base model, or adapts more than Linear layers: it has '{}'", saved.begin()->first);
@@ -102,8 +130,10 @@ std::map<std::string, std::string> detail::adapter_files(const nn::Module& model
     const double alpha = layer->adapter->scale * static_cast<double>(rank);
     config.emplace("r", rank);
     config.emplace("lora_alpha", alpha);
-    if (config["r"] != rank) config["rank_pattern"][path] = rank;
-    if (std::abs(config["lora_alpha"].get<double>() - alpha) > 1e-9 * alpha) config["alpha_pattern"][path] = alpha;
+    if (config["r"] != rank) config["rank_pattern"][pattern_for(path)] = rank;
+    if (std::abs(config["lora_alpha"].get<double>() - alpha) > 1e-9 * alpha) {
+      config["alpha_pattern"][pattern_for(path)] = alpha;
+    }
     config["target_modules"].push_back(path);
     samples[path] = sample_of(layer->parameters[0].second);
   }
@@ -122,8 +152,7 @@ std::optional<std::string> nn::read_lora_base(const std::string& folder) {
 
 void nn::save_lora(const Module& model, const std::string& folder) {
   require(has_lora(model), "save_lora: the model has no adapter");
-  make_folder(folder);
-  for (const auto& [name, text] : adapter_files(model)) write_file(fs::path(folder) / name, text);
+  write_files(folder, adapter_files(model));
   save(fs::path(folder) / adapter_weights_name, adapter_weights(live_state(model)));
 }
 

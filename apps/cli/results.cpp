@@ -47,27 +47,26 @@ std::vector<std::string> column_names(const data::Table* input, const Json& resu
   return names;
 }
 
+void refuse_to_overwrite(const fs::path& output, const fs::path& input) {
+  std::error_code absent;
+  refuse_if(fs::equivalent(output, input, absent), "--output would overwrite the input, " + input.string());
+}
+
 }  // namespace
 
 ResultTable::ResultTable(const Flags& flags) : file_(flags.output) {
   if (!is_wanted()) return;
   refuse_if(!data::has_extension(file_, {".csv", ".tsv", ".jsonl"}),
             "--output must end in .csv, .tsv or .jsonl, got " + flags.output);
-  std::vector<std::string> inputs = flags.files;
-  inputs.push_back(flags.data);
-  for (const std::string& input : inputs) {
-    std::error_code absent;
-    refuse_if(fs::equivalent(file_, input, absent), "--output would overwrite the input, " + input);
-  }
+  refuse_to_overwrite(file_, flags.data);
+  for (const std::string& input : flags.files) refuse_to_overwrite(file_, input);
   if (world().rank() > 0) return;
   detail::make_folder(fs::absolute(file_).parent_path());
   const detail::AtomicFile trial(file_);
 }
 
 std::string ResultTable::write(const data::Table* input) const {
-  std::error_code absent;
-  refuse_if(input != nullptr && fs::equivalent(file_, input->file, absent),
-            "--output would overwrite the input, " + file_.string());
+  if (input != nullptr) refuse_to_overwrite(file_, input->file);  // It may have been found in a folder.
   const std::vector<std::string> names = column_names(input, rows_.empty() ? Json::object() : rows_[0].second);
   const char delimiter = data::has_extension(file_, {".tsv"}) ? '\t' : ',';
   const bool is_json = data::has_extension(file_, {".jsonl"});
@@ -90,10 +89,6 @@ std::string ResultTable::write(const data::Table* input) const {
   }
   if (world().rank() == 0) detail::write_file(file_, text);
   return fmt::format("Wrote {} rows to {}", rows_.size(), printable(file_.string()));
-}
-
-void write_files(const fs::path& folder, const std::map<std::string, std::string>& files) {
-  for (const auto& [name, bytes] : files) detail::write_file(folder / name, bytes);
 }
 
 }  // namespace halfstep::app

@@ -1,8 +1,6 @@
-// The files that a command writes. --output has a row of results beside each row of the input, as CSV, TSV or JSON
-// Lines.
+// --output: a row of results beside each row of the input, as CSV, TSV or JSON Lines.
 #pragma once
 
-#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -29,8 +27,5 @@ class ResultTable {
   std::filesystem::path file_;
   std::vector<std::pair<std::size_t, Json>> rows_;
 };
-
-/// Each file's name, and its bytes.
-void write_files(const std::filesystem::path& folder, const std::map<std::string, std::string>& files);
 
 }  // namespace halfstep::app

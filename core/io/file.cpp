@@ -35,6 +35,11 @@ void write_file(const std::filesystem::path& path, std::string_view bytes) {
   file.commit();
 }
 
+void write_files(const std::filesystem::path& folder, const std::map<std::string, std::string>& files) {
+  make_folder(folder);
+  for (const auto& [name, bytes] : files) write_file(folder / name, bytes);
+}
+
 bool make_folder(const std::filesystem::path& path) {
   std::error_code error;
   const bool is_new = std::filesystem::create_directories(path, error);

@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <filesystem>
 #include <fstream>
+#include <map>
 #include <string>
 #include <string_view>
 
@@ -16,6 +17,8 @@ std::string read_file(const std::filesystem::path& path, std::uintmax_t most_byt
 
 /// Through an AtomicFile.
 void write_file(const std::filesystem::path& path, std::string_view bytes);
+/// Each file's name, and its bytes. The folder is made if need be.
+void write_files(const std::filesystem::path& folder, const std::map<std::string, std::string>& files);
 /// With those above it. It returns whether the folder is new.
 bool make_folder(const std::filesystem::path& path);
 

@@ -89,7 +89,38 @@ TEST_CASE("an adapter is saved alone, and loads only onto its own base model", "
   write_file(folder / "adapter_config.json", R"({"peft_type": "LORA", "lora_alpha": 4, "use_dora": true})");
   check_error([&] { hs::nn::load_lora(fresh, folder.path()); }, {"use_dora", "not supported"});
   write_file(folder / "adapter_config.json", R"({"peft_type": "LORA"})");
-  check_error([&] { hs::nn::load_lora(fresh, folder.path()); }, {"damaged", "lora_alpha"});
+  check_error([&] { hs::nn::load_lora(fresh, folder.path()); }, {"lora_alpha must be a number"});
+  write_file(folder / "adapter_config.json", R"({"peft_type": "LORA", "lora_alpha": 4, "use_rslora": "no"})");
+  check_error([&] { hs::nn::load_lora(fresh, folder.path()); }, {"use_rslora must be true or false", "no"});
+  write_file(folder / "adapter_config.json", R"({"peft_type": "LORA", "alpha_pattern": {"up[": 1}})");
+  check_error([&] { hs::nn::load_lora(fresh, folder.path()); }, {"'up['", "regular expression"});
+}
+
+TEST_CASE("an adapter whose layers differ in alpha is read, saved and read again", "[lora]") {
+  // The first layer's path, "0", is the end of the second's, "1.0".
+  const auto build = [](hs::nn::Sequential& model) {
+    hs::manual_seed(0);
+    model.emplace<hs::nn::Linear>(5, 6);
+    model.emplace<hs::nn::Sequential>().emplace<hs::nn::Linear>(6, 3);
+  };
+  const TemporaryFolder folder;
+  hs::nn::Sequential model;
+  build(model);
+  hs::nn::add_lora(model, {.rank = 2, .alpha = 2});
+  fill_adapters(model);
+  hs::nn::save_lora(model, folder.path());
+  write_file(folder / "adapter_config.json", R"({"peft_type": "LORA", "lora_alpha": 2, "alpha_pattern": {"^0": 6}})");
+  const Tensor b = model.parameters("0.lora_B.weight").at(0);
+  hs::assign(b, 3 * hs::detach(b));
+
+  const Tensor x = hs::randn({4, 5});
+  for (int round = 0; round < 2; ++round) {
+    hs::nn::Sequential loaded;
+    build(loaded);
+    hs::nn::load_lora(loaded, folder.path());
+    check_close(loaded(x), model(x), 1e-5);
+    hs::nn::save_lora(loaded, folder.path());
+  }
 }
 
 TEST_CASE("LoRA refuses targets that match nothing, and a merge into a tied weight", "[lora]") {

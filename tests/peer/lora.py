@@ -55,10 +55,16 @@ def main(folder):
     ours("merge", "--weights", run, "--out", merged)
     check_same("merged", loaded, their_loss(T5ForConditionalGeneration.from_pretrained(merged)))
 
-    config = LoraConfig(r=4, lora_alpha=1, target_modules=["q", "wo"], init_lora_weights=False, use_rslora=True)
+    patterns = {"rank_pattern": {"wo": 2}, "alpha_pattern": {r"EncDecAttention\.q": 3}}
+    config = LoraConfig(
+        r=4, lora_alpha=1, target_modules=["q", "wo"], init_lora_weights=False, use_rslora=True, **patterns
+    )
     model = get_peft_model(T5ForConditionalGeneration.from_pretrained(BASE), config)
     model.save_pretrained(theirs)
     check_same("peft's adapter", our_loss(theirs, pairs), their_loss(model))
+    ours("train", "--weights", theirs, *data, "--lora", 4, "--precision", "fp32", "--steps", 2, "--out", folder / "on")
+    loaded = their_loss(PeftModel.from_pretrained(T5ForConditionalGeneration.from_pretrained(BASE), folder / "on"))
+    check_same("peft's adapter, trained on", our_loss(folder / "on", pairs), loaded)
 
 
 if __name__ == "__main__":

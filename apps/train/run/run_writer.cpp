@@ -145,8 +145,7 @@ Files RunWriter::files() const {
 
 void RunWriter::export_weights(const Progress& progress) const {
   const auto export_to = [&](const fs::path& folder) {
-    detail::make_folder(folder);
-    for (const auto& [name, bytes] : files()) detail::write_file(folder / name, bytes);
+    detail::write_files(folder, files());
     save_weights(folder, detail::live_state(run_.model), nn::has_lora(run_.model));
   };
   if (progress.step > 0 && progress.best_step == progress.step) export_to(folder_ / "best");
