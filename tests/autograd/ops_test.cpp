@@ -21,17 +21,23 @@ TEST_CASE("a masked logit leaves cross entropy finite", "[device]") {
   check_close(logits.grad(), {-0.5, 0, 0.5});
 }
 
-TEST_CASE("exp, log and tanh match FP64 at the ends of FP32's range", "[device]") {
+TEST_CASE("exp, log, their kin and tanh match FP64 at the ends of FP32's range", "[device]") {
   FOR_EACH_DEVICE();
-  const Tensor x = parameter({-inf, -1e30, -200, -100, -89, -87, 0, 1e-44, 1e-40, 88.7, inf, std::nan("")}, device);
+  const Tensor x = parameter(
+      {-inf, -1e30, -200, -100, -89, -87, 0, 1e-44, 1e-40, 87.5, 88.5, 88.7, 89, 1e30, 3e38, inf, std::nan("")},
+      device);
   const auto in_fp64 = [&](double (*function)(double)) {
     Values values = x.to_vector<double>();
-    for (double& value : values) value = function(value);
+    for (double& value : values) value = static_cast<float>(function(value));
     return values;
   };
   const double least_step = std::numeric_limits<float>::denorm_min();
   check_close(hs::exp(x), in_fp64(std::exp), least_step, 1e-6);
   check_close(hs::log(x), in_fp64(std::log), least_step, 1e-6);
+  check_close(hs::expm1(x), in_fp64(std::expm1), least_step, 1e-6);
+  check_close(hs::log1p(x), in_fp64(std::log1p), least_step, 1e-6);
+  check_close(hs::sin(x), in_fp64(std::sin), least_step, 1e-6);
+  check_close(hs::cos(x), in_fp64(std::cos), least_step, 1e-6);
   check_close(hs::tanh(x), in_fp64(std::tanh), least_step, 1e-6);
 }
 
