@@ -81,7 +81,7 @@ Output bench(const Flags& flags) {
   nn::Module& model = *workload.model;
   add_lora(flags.lora, model);
   model.to(device);
-  empty_cache();
+  empty_cache();  // The host's, where the model was made.
   limit_memory(flags, model, device);
   // A scale that starts low enough for no step to be skipped, since a skipped step does less work.
   PrecisionFlags chosen = flags.precision;

@@ -13,7 +13,7 @@ class DataSummary {
   explicit DataSummary(const std::string& name = "")
       : json_{{"name", name}, {"splits", Json::object()}, {"notes", Json::array()}} {}
 
-  /// `role` is "training", "validation" or "scored", and `origin` the file or folder. `text` says what `more` holds.
+  /// `role` is such as "training" or "scored", and `origin` the file or folder. `text` says what `more` holds.
   void add_split(const std::string& role, const std::string& origin, std::size_t examples, const Json& more,
                  const std::string& text);
   void add_notes(const std::vector<std::string>& notes);

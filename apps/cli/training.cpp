@@ -106,16 +106,19 @@ Json score_json(const train::Validation& validation) {
 }
 
 /// To the JSON, and for people to standard error, where many classes are cut to the worst.
-void add_classes(const train::Validation& validation, Output& output) {
+void add_classes(const train::Validation& validation, bool wants_json, Output& output) {
   constexpr std::size_t most_shown = 20;
   const std::vector<train::ClassScore> scores = class_scores(validation);
   std::map<std::int64_t, std::size_t> places;
   for (const train::ClassScore& score : scores) places.emplace(score.index, places.size());
-  std::vector<std::vector<std::int64_t>> matrix(scores.size(), std::vector<std::int64_t>(scores.size()));
-  for (const auto& [truth, predicted, count] : validation.confusion) matrix[places[truth]][places[predicted]] = count;
-  output.json["confusion"] = matrix;
-
   const bool has_matrix = scores.size() <= most_shown;
+  std::vector<std::vector<std::int64_t>> matrix;
+  if (has_matrix || wants_json) {
+    matrix.assign(scores.size(), std::vector<std::int64_t>(scores.size()));
+    for (const auto& [truth, predicted, count] : validation.confusion) matrix[places[truth]][places[predicted]] = count;
+    output.json["confusion"] = matrix;
+  }
+
   std::vector<std::vector<std::string>> rows = {
       {has_matrix ? "class" : "worst classes", "examples", "precision", "recall", "F1"}};
   for (std::size_t i = 0; i < scores.size(); ++i) {
@@ -137,8 +140,8 @@ void add_classes(const train::Validation& validation, Output& output) {
 }
 
 Output describe_run(const train::FitResult& result, const Precision& precision, const DataSummary& data,
-                    std::int64_t planned, double seconds) {
-  Output output = output_of(*result.validation, data);
+                    const Flags& flags, std::int64_t planned, double seconds) {
+  Output output = output_of(*result.validation, data, flags);
   if (result.before) {
     output.text = fmt::format("Before training: {}\nAfter training:  {}", to_string(*result.before), output.text);
     output.json["before"] = score_json(*result.before);
@@ -240,7 +243,7 @@ Output run_training(Training training, const train::RunFolder& folder, const Fla
   try {
     const train::FitResult result = train::fit(model, *optimizer, training.loss, training.data, options, folder);
     show_samples("After training", result.validation->samples);
-    Output output = describe_run(result, precision, training.summary, steps, watch.seconds());
+    Output output = describe_run(result, precision, training.summary, flags, steps, watch.seconds());
     if (!trace.is_null()) output.json["trace"] = trace;
     return output;
   } catch (const train::Interrupted& stop) {
@@ -249,9 +252,9 @@ Output run_training(Training training, const train::RunFolder& folder, const Fla
   }
 }
 
-Output output_of(const train::Validation& validation, const DataSummary& data) {
+Output output_of(const train::Validation& validation, const DataSummary& data, const Flags& flags) {
   Output output{score_json(validation), to_string(validation)};
-  if (!validation.confusion.empty()) add_classes(validation, output);
+  if (!validation.confusion.empty()) add_classes(validation, flags.json, output);
   output.json["data"] = data.json();
   if (!validation.warning.empty()) {
     say(validation.warning);

@@ -41,6 +41,6 @@ train::Setting setting(const std::string& label, const Json& value);
 Output run_training(Training training, const train::RunFolder& folder, const Flags& flags, Device device);
 
 /// What `eval` prints.
-Output output_of(const train::Validation& validation, const DataSummary& data);
+Output output_of(const train::Validation& validation, const DataSummary& data, const Flags& flags);
 
 }  // namespace halfstep::app

@@ -1,4 +1,4 @@
-// resnet18 train, eval and predict.
+// resnet18 train, eval, curvature and predict.
 #include <algorithm>
 
 #include "halfstep/apps/cli/curvature.h"
@@ -23,6 +23,9 @@ Tensor logits_of(const Classifier& classifier, const Tensor& images, const amp::
   return cast(amp.run([&] { return (*classifier.model)(images); }), float32);
 }
 
+/// An FP32 value, with no more digits than tell it from its neighbours.
+double as_written(double probability) { return std::stod(fmt::format("{}", static_cast<float>(probability))); }
+
 /// In the order of the data, with a row for each image that could not be read.
 void add_rows(const Classifier& classifier, const Subset& subset, const Examples& predicted,
               const std::vector<double>& probabilities, ResultTable& results) {
@@ -38,7 +41,7 @@ void add_rows(const Classifier& classifier, const Subset& subset, const Examples
     if (const auto place = places.find(index); place != places.end()) {
       const std::size_t i = place->second;
       row.update({{"prediction", classifier.classes[predicted[i]]},
-                  {"probability", probabilities[i]},
+                  {"probability", as_written(probabilities[i])},
                   {"correct", predicted[i] == subset.labels[index]},
                   {"error", nullptr}});
     }
@@ -174,7 +177,7 @@ Json likeliest(const Classifier& classifier, const Tensor& probabilities) {
   for (const std::int64_t index : best.to_vector<std::int64_t>()) {
     top.push_back({{"index", index},
                    {"label", classifier.classes[index]},
-                   {"probability", select(probabilities, 0, index).item()}});
+                   {"probability", as_written(select(probabilities, 0, index).item())}});
   }
   return top;
 }
@@ -278,8 +281,9 @@ Output resnet18_eval(const Flags& flags) {
                                         {"precision", setting("--precision", precision.name())}});
   limit_memory(flags, *classifier.model, device);
   const NoGrad no_grad;
-  Output output = output_of(
-      score(classifier, all, precision.amp(), device, batch_size, results.is_wanted() ? &results : nullptr), summary);
+  Output output =
+      output_of(score(classifier, all, precision.amp(), device, batch_size, results.is_wanted() ? &results : nullptr),
+                summary, flags);
   if (results.is_wanted()) say(results.write(all.table.get()));
   if (flags.precision.trace) {
     const train::Batch first =
@@ -297,7 +301,7 @@ Output resnet18_curvature(const Flags& flags) {
   const Precision precision(flags.precision, device, *classifier.model, classifier.promoted);
   DataSummary summary;
   const Subset all = images_to_score(flags, classifier, summary);
-  all.describe("scored", classifier, summary);
+  all.describe("to draw from", classifier, summary);
   say(summary.text());
   limit_memory(flags, *classifier.model, device);
   const auto batch_of = [&](const Examples& some) { return all.batch(all.indices_of(some), classifier, device); };

@@ -218,7 +218,7 @@ Output t5_eval(const Flags& flags) {
   const Device device = choose_device(flags.device);
   const Translator translator = trained_translator(flags, device, prefix_for_data(flags));
   const Precision precision(flags.precision, device, *translator.model, translator.promoted);
-  TextData texts = TextData::to_score(flags, translator);
+  TextData texts = TextData::to_score(flags, translator, "scored");
   const ScoredPairs scored(std::move(texts.validation), translator);
   texts.summary.add_notes(translator.notes_on(scored.tokens.sources.losses(), scored.tokens.targets.losses()));
   say(texts.summary.text());
@@ -230,7 +230,7 @@ Output t5_eval(const Flags& flags) {
   limit_memory(flags, *translator.model, device);
   const NoGrad no_grad;
   std::vector<std::string> answers;
-  Output output = output_of(scored.score(translator, flags, precision.amp(), &answers), texts.summary);
+  Output output = output_of(scored.score(translator, flags, precision.amp(), &answers), texts.summary, flags);
   for (std::size_t i = 0; results.is_wanted() && i < answers.size(); ++i) {
     const auto& [source, target] = scored.texts[i];
     Json row = texts.table ? Json::object() : Json{{"source", source}, {"target", target}};
@@ -251,7 +251,7 @@ Output t5_curvature(const Flags& flags) {
   const Device device = choose_device(flags.device);
   const Translator translator = trained_translator(flags, device, prefix_for_data(flags));
   const Precision precision(flags.precision, device, *translator.model, translator.promoted);
-  const TextData texts = TextData::to_score(flags, translator);
+  const TextData texts = TextData::to_score(flags, translator, "to draw from");
   const TokenPairs pairs = translator.encode(texts.validation);
   say(texts.summary.text());
   limit_memory(flags, *translator.model, device);

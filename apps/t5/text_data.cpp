@@ -85,7 +85,7 @@ TextData TextData::to_train(const Flags& flags) {
   return texts;
 }
 
-TextData TextData::to_score(const Flags& flags, const Translator& translator) {
+TextData TextData::to_score(const Flags& flags, const Translator& translator, const std::string& role) {
   const std::optional<Flags> run = flags.data.empty() ? flags_of_run("t5", flags.weights) : std::nullopt;
   const auto open = [&](const data::PairOptions& options) {
     return scored_part(data::open_pairs(name_of_data(flags), options));
@@ -93,7 +93,7 @@ TextData TextData::to_score(const Flags& flags, const Translator& translator) {
   data::Pairs scored = run ? open_splits(*run).second : open_as_trained(flags, translator.columns, open);
   if (run) require_own_validation(*run, fingerprint_of(scored.pairs));
   TextData texts{.summary = DataSummary(name_of_data(run.value_or(flags)))};
-  describe("scored", scored, texts.summary);
+  describe(role, scored, texts.summary);
   texts.validation = std::move(scored.pairs);
   texts.table = scored.table;
   return texts;

@@ -15,7 +15,7 @@ struct TextData {
   static TextData to_train(const Flags& flags);
   /// It has only `validation`. With no --data, that is the run's own, or for other weights the sample's. Columns that
   /// no flag names are those that the model was trained on, if the table has them.
-  static TextData to_score(const Flags& flags, const Translator& translator);
+  static TextData to_score(const Flags& flags, const Translator& translator, const std::string& role);
 
   /// The same for `generate --data`, whose pairs have no targets.
   static TextData to_answer(const Flags& flags, const Translator& translator);

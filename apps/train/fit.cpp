@@ -271,7 +271,11 @@ class Trainer {
   void log_step(const std::optional<optim::StepResult>& result) {
     if (!result) return;
     latest_ = result;
-    progress_.skipped += result->applied() ? 0 : 1;
+    if (!result->applied() && ++progress_.skipped == 1) {
+      tell(fmt::format("Step {} was skipped, and changed nothing, since its gradients were not finite.{}",
+                       progress_.step + 1,
+                       result->loss_scale() > 1 ? " A dynamic loss scale finds its level by a few such skips." : ""));
+    }
     Json record = {{"step", ++progress_.step},
                    {"loss", result->loss()},
                    {"lr", result->lr()},

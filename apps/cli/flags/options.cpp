@@ -1,5 +1,7 @@
 #include "halfstep/apps/cli/flags/options.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -9,7 +11,7 @@
 namespace halfstep::app {
 namespace {
 
-CLI::Validator number(const std::string& rule, bool (*holds)(double)) {
+CLI::Validator number(const std::string& rule, const std::function<bool(double)>& holds) {
   return {[=](const std::string& text) {
             char* end = nullptr;
             const double value = std::strtod(text.c_str(), &end);
@@ -36,10 +38,20 @@ CLI::Validator count() {
   return number("from 1 to a billion", [](double x) { return x >= 1 && x <= 1e9; });
 }
 
+CLI::Validator within(int least, int most) {
+  return number(fmt::format("from {} to {}", least, most), [=](double x) { return x >= least && x <= most; });
+}
+
 /// An unset variable of a shell gives an empty one, which must not pass for the default.
 CLI::Option* add_path(CLI::App& command, const std::string& flag, auto& path, const std::string& help) {
   const auto is_given = [](const std::string& text) { return text.empty() ? "is empty. Is a variable not set?" : ""; };
   return command.add_option(flag, path, help)->check(is_given);
+}
+
+/// It is on, off with =false, or not given.
+void add_switch(CLI::App& command, const std::string& flag, std::optional<bool>& value, const std::string& help) {
+  command.add_flag(flag, value, help);
+  value.reset();  // CLI11 2.1 takes it for a counter, and sets that to 0.
 }
 
 CLI::Option* add_words(CLI::App& command, const std::string& name, std::vector<std::string>& words) {
@@ -66,7 +78,7 @@ void add_dialect(CLI::App& command, data::PairOptions& table) {
 void add_machine(CLI::App& command, Flags& flags) {
   command.option_defaults()->group("Machine");
   command.add_option("--device", flags.device, "auto, cpu, cuda or cuda:N")->capture_default_str();
-  command.add_option("--threads", flags.threads, "CPU threads [every core]")->check(CLI::Range(1, 4096));
+  command.add_option("--threads", flags.threads, "CPU threads [every core]")->check(within(1, 4096));
   command.add_flag("--deterministic", flags.deterministic,
                    "A GPU gives the same bits in every run, perhaps more slowly");
   command.add_flag("--json", flags.json, "Print the result as one JSON value");
@@ -95,7 +107,7 @@ void add_memory_limit(CLI::App& command, Flags& flags) {
 void add_lora(CLI::App& command, LoraFlags& flags) {
   command.option_defaults()->group("LoRA");
   command.add_option("--lora", flags.rank, "Freeze the model, and train an adapter of this rank")
-      ->check(CLI::Range(1, 4096));
+      ->check(within(1, 4096));
   command.add_option("--lora-alpha", flags.alpha, "The adapter is multiplied by this over the rank [twice the rank]")
       ->check(positive());
   command.add_option("--lora-targets", flags.targets, "The linear layers that a glob matches, such as q [all]")
@@ -216,18 +228,17 @@ void add_curvature(CLI::App& command, Flags& flags, const std::string& usual_cou
   CurvatureFlags& own = flags.curvature;
   command.option_defaults()->group("Curvature");
   command.add_option("--examples", own.examples, "So many of the data, drawn by --seed " + usual_count)->check(count());
-  command.add_option("--top", own.top, "Eigenvalues to find")->check(CLI::Range(1, 100))->capture_default_str();
+  command.add_option("--top", own.top, "Eigenvalues to find")->check(within(1, 100))->capture_default_str();
   command.add_option("--probes", own.probes, "Random vectors for the trace")
-      ->check(CLI::Range(2, 100'000))
+      ->check(within(2, 100'000))
       ->capture_default_str();
   command.add_option("--spectrum-steps", own.spectrum_steps, "Products for the spectrum")
-      ->check(CLI::Range(1, 1000))
+      ->check(within(1, 1000))
       ->capture_default_str();
   add_path(command, "--output", flags.output, "The page [curvature.html]");
 }
 
 void add_output(CLI::App& command, Flags& flags) {
-  if (command.get_name() == "curvature") return;
   add_path(command, "--output", flags.output, "A .csv, .tsv or .jsonl file for each input row with its result");
 }
 
@@ -266,15 +277,15 @@ void add_resnet18(CLI::App& app, Flags& flags, Invocation& chosen) {
              std::string("A folder, a safetensors or .pth file, or a model id") + (command == &train ? " [none]" : ""))
         ->required(command != &train);
     command->add_option("--image-size", flags.image_size, "Side in pixels [the model's, or the data's up to 224]")
-        ->check(CLI::Range(1, 16384));
+        ->check(within(1, 16384));
     command->add_option("--batch", flags.batch, "Images at a time [16 to 64 by the data's size; 64 to score]")
         ->check(count());
     if (command == &train) {
       command->add_flag("--no-augment", flags.no_augment, "No random crops and flips");
-      command->add_flag("--keep-statistics", flags.keep_statistics,
-                        "Batch norm uses those of --weights [with few images]");
+      add_switch(*command, "--keep-statistics", flags.keep_statistics,
+                 "Batch norm uses those of --weights [with few images]");
       command->add_flag("--class-weights", flags.class_weights, "Each class counts alike in the loss, however rare");
-    } else {
+    } else if (command != &curvature) {
       add_output(*command, flags);
     }
     add_machine(*command, flags);
@@ -336,7 +347,7 @@ void add_generation(CLI::App& command, GenerationFlags& flags) {
       ->check(positive());
   command.add_option("--no-repeat-ngram", flags.no_repeat_ngram, "No run of so many tokens comes twice [0, off]")
       ->check(not_negative());
-  command.add_flag("--sample", flags.sample, "Draw each token. The next three imply it");
+  add_switch(command, "--sample", flags.sample, "Draw each token. The next three imply it");
   command.add_option("--temperature", flags.temperature, "[1]")->check(positive());
   command.add_option("--top-k", flags.top_k, "Draw from so many tokens, or 0 for all [50]")->check(not_negative());
   command.add_option("--top-p", flags.top_p, "Draw from the fewest that hold this probability [1]")->check(fraction());
@@ -371,7 +382,7 @@ void add_t5(CLI::App& app, Flags& flags, Invocation& chosen) {
           ->check(CLI::IsMember({"small", "tiny"}));
       command->add_option("--dropout", flags.dropout, "[the model's own]")->check(below_one());
       command->add_flag("--keep-vocabulary", flags.keep_vocabulary, "Do not add the characters that it lacks");
-    } else {
+    } else if (command != &curvature) {
       add_output(*command, flags);
     }
     if (command != &curvature) add_generation(*command, flags.generation);

@@ -19,7 +19,7 @@ struct Axis {
 
   /// Widens it to round numbers, which are `least_step` or more apart.
   void round_out(double least_step) {
-    const double span = high > low ? high - low : std::max(std::abs(high), 1e-30);
+    const double span = high > low ? high - low : (high == 0 ? 1 : std::abs(high));
     const double decade = std::pow(10, std::floor(std::log10(span / 5)));
     for (const double factor : {10, 5, 2, 1}) {
       if (span / (factor * decade) <= 6) step = std::max(factor * decade, least_step);
