@@ -36,7 +36,7 @@ if(halfstep_has_cuda)
 endif()
 
 # Built only so that they keep compiling. docs/testing.md says what they are for.
-add_library(halfstep_other_programs OBJECT peer/dump.cpp peer/ops.cpp peer/pixels.cpp peer/t5_tokens.cpp peer/tiny_op.cpp
+add_library(halfstep_other_programs OBJECT peer/dump.cpp peer/models.cpp peer/ops.cpp peer/pixels.cpp peer/t5_tokens.cpp peer/tiny_op.cpp
   api/library.cpp api/data.cpp api/additions.cpp)
 halfstep_configure(halfstep_other_programs)
 set_target_properties(halfstep_other_programs PROPERTIES UNITY_BUILD OFF)

@@ -1,18 +1,17 @@
-"""Checks what dump.cpp wrote against PyTorch: python compare.py FOLDER PEER_SCRIPT.
+"""Checks what dump.cpp wrote against PyTorch: python compare.py FOLDER.
 
-PEER_SCRIPT defines ResNet18(classes, small_stem). Every figure is a relative distance from PyTorch's FP64 result,
-which ours must match. In FP32 a ReLU that rounding turns the other way moves both sides, so PyTorch's is shown too.
+Every figure is a relative distance from PyTorch's FP64 result, which ours must match. In FP32 a ReLU that rounding
+turns the other way moves both sides, so PyTorch's is shown too.
 """
 
-import runpy
 import sys
 from pathlib import Path
 
 import torch
 from safetensors.torch import load_file
+from torch_step import ResNet18
 
 FOLDER = Path(sys.argv[1])
-ResNet18 = runpy.run_path(sys.argv[2])["ResNet18"]
 OPTIMIZERS = {
     "sgd": lambda p: torch.optim.SGD(p, lr=0.01, momentum=0.9, weight_decay=5e-4),
     "adamw": lambda p: torch.optim.AdamW(p, lr=1e-4),

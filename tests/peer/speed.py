@@ -1,6 +1,6 @@
 """Times halfstep and PyTorch in turn, and prints PyTorch's step time over ours with its spread.
 
-RUN is a `run` script, the checkout's or the package's. PEER is a PyTorch script with the flags and JSON of `bench`.
+RUN is a `run` script, the checkout's or the package's. PEER stands in for torch_step.py.
 Each side gets the precision that is fastest for it. PyTorch is also compiled, and on a GPU captured, where that works.
 """
 
@@ -13,18 +13,10 @@ import time
 from pathlib import Path
 
 ROWS = ["resnet18-32:sgd", "resnet18-224:sgd", "t5-small:adamw", "resnet18-32:adahessian", "t5-small:adahessian"]
-# PyTorch's fused attention has no second derivative. This runs the script that follows it without that.
-PLAIN_ATTENTION = """
-import runpy, sys
-from torch.nn.attention import SDPBackend, sdpa_kernel
-del sys.argv[0]
-with sdpa_kernel(SDPBackend.MATH):
-    runpy.run_path(sys.argv[0], run_name="__main__")
-"""
 
 parser = argparse.ArgumentParser(description=__doc__)
 parser.add_argument("run")
-parser.add_argument("peer")
+parser.add_argument("peer", nargs="?", default=str(Path(__file__).with_name("torch_step.py")))
 parser.add_argument("--rows", nargs="*", default=ROWS, metavar="WORKLOAD:OPTIMIZER")
 parser.add_argument("--device", default="cpu")
 parser.add_argument("--rounds", type=int, default=3)
@@ -60,10 +52,7 @@ def ours(row, precision):
 
 
 def theirs(row, precision, *flags):
-    needs_plain_attention = args.device != "cpu" and row.endswith("adahessian")
-    return bench(
-        [sys.executable, *(["-c", PLAIN_ATTENTION] if needs_plain_attention else []), args.peer], row, precision, *flags
-    )
+    return bench([sys.executable, args.peer], row, precision, *flags)
 
 
 def precisions():
