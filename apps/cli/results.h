@@ -1,4 +1,5 @@
-// --output: a row of results beside each row of the input, as CSV, TSV or JSON Lines.
+// The files that a command writes. --output has a row of results beside each row of the input, as CSV, TSV or JSON
+// Lines.
 #pragma once
 
 #include <memory>
@@ -7,6 +8,7 @@
 
 #include "halfstep/apps/cli/commands.h"
 #include "halfstep/apps/data/tables/table.h"
+#include "halfstep/core/io/file.h"
 
 namespace halfstep::app {
 
@@ -27,5 +29,7 @@ class ResultTable {
   std::filesystem::path file_;
   std::vector<std::pair<std::size_t, Json>> rows_;
 };
+
+using detail::write_files;
 
 }  // namespace halfstep::app

@@ -3,9 +3,9 @@
 
 #include "halfstep/apps/cli/memory.h"
 #include "halfstep/apps/cli/ranks.h"
+#include "halfstep/apps/cli/results.h"
 #include "halfstep/apps/train/run/run_format.h"
 #include "halfstep/core/check.h"
-#include "halfstep/core/io/file.h"
 
 namespace halfstep::app {
 
@@ -41,7 +41,7 @@ Output t5_merge(const Flags& flags) {
     config.update({{"promoted", translator.promoted}, {train::version_key, train::format_version}});
     std::map<std::string, std::string> files = translator.files();
     files[train::RunFolder::config_name] = dump(config, 2) + '\n';
-    detail::write_files(flags.out, files);
+    write_files(flags.out, files);
   }
   return {{{"out", flags.out}}, "The merged model is in " + printable(flags.out)};
 }
