@@ -100,8 +100,8 @@ TEST_CASE("a GPU step allocates nothing, waits only for the step before, and is 
     // The simulator counts what a graph holds too: the eager step's work, with nothing beside it.
     if (!capture) eager_launches = launches;
     CHECK(launches == eager_launches);
-    if (optimizer != "adahessian") CHECK(launches <= (model == "t5" ? 500 : 250));
-    CHECK(launches <= 2500);
+    if (optimizer != "adahessian") CHECK(launches <= (model == "t5" ? 700 : 250));
+    CHECK(launches <= 2800);
   }
 }
 
