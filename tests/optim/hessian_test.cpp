@@ -165,7 +165,10 @@ TEST_CASE("a Hessian holds dropout fixed, changes nothing, and keeps one batch's
   CHECK(relative_error(two.times(v), product) == 0);
   check_close(product.end()[-2], {0, 0}, 0);
   check_close(product.back(), {0, 0, 0}, 0);
+  const int threads = hs::num_threads();
+  hs::set_num_threads(1);  // Whether two threads' workspaces overlap in time is chance.
   CHECK(peak_of(device, [&] { six.times(v); }) == peak_of(device, [&] { two.times(v); }));
+  hs::set_num_threads(threads);
   check_identical(net.state_dict(), before);
   CHECK(!parameters[0].grad().defined());
 
