@@ -3,7 +3,6 @@
 RUN is the checkout's `run` script. It prints our time over PyTorch's, by the least of a few rounds, and PyTorch's own.
 """
 
-import ctypes
 import functools
 import subprocess
 import sys
@@ -12,6 +11,7 @@ from pathlib import Path
 
 import torch
 from torch.nn import functional as F
+from torch_step import keep_memory
 
 RUN, NAMES = sys.argv[1], sys.argv[2:]
 SHAPES = {
@@ -116,8 +116,7 @@ def their_time(op, inputs, rounds):
 
 
 def main():
-    for setting, value in ((-1, 2**31 - 1), (-4, 0)):  # glibc neither trims nor maps, so PyTorch keeps memory as we do.
-        ctypes.CDLL(None).mallopt(setting, value)
+    keep_memory()
     command = [RUN, "exec", Path(__file__).with_suffix(".cpp")]
     ours = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
     inputs_for = functools.cache(Inputs)
